@@ -1,0 +1,1 @@
+"""The yosys and nextpnr flow. Reach it through `mxu synth`."""

@@ -1,0 +1,1 @@
+"""The `mxu` command. Its flags are public; the Python in this package is not."""

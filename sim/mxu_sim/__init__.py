@@ -1,0 +1,1 @@
+"""Simulation of the generated Verilog. Reach it through `mxu.open("rtl")` and `mxu sim`."""
