@@ -69,6 +69,12 @@ def conda_program() -> str | None:
 def from_conda(package: Package) -> None:
     """Make a new environment for `package` alone. The caller holds the lock on installs."""
     conda = conda_program() or "conda"
+    # Both simulators hand their own location to a shell without quotes.
+    if re.search(r"""[\s'"`$;&|<>()\\]""", str(package.folder)):
+        raise ToolError(
+            f"{package.name} cannot run from {str(cache_dir())!r}: "
+            "set MXU_CACHE_DIR to a path without spaces or shell characters"
+        )
 
     def build(folder: Path) -> None:
         run_tool(

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import find_libpython
+
 from mxu._cache import locked
 from mxu._errors import ToolError
 from mxu_sim import install
@@ -148,6 +150,17 @@ def make() -> Tool:
     if tool := _first_that_runs(["make", "gmake"], "PATH"):
         return tool
     raise ToolError(f"GNU make was not found; run: {_system_line('make', 'make')}")
+
+
+def libpython() -> Path:
+    """Python's shared library, which cocotb loads into a simulator and Debian ships apart."""
+    if path := os.environ.get("LIBPYTHON_LOC") or find_libpython.find_libpython():
+        return Path(path)
+    if sys.base_prefix == "/usr":
+        step = f"run: {_system_line(f'libpython3.{sys.version_info.minor}', 'python3-libs')}"
+    else:
+        step = "use a Python built with --enable-shared"
+    raise ToolError(f"cocotb needs Python's shared library, and none was found; {step}")
 
 
 def _copies(need: Need) -> Iterator[Tool]:

@@ -1,0 +1,131 @@
+# A thin front to the mxu command in .venv. Written for GNU make 3.81, which macOS ships.
+
+define HELP
+Targets (each sets up what it needs):
+  make sim        simulate a matrix product and check it against the golden model
+  make synth      synthesize and report the area
+  make pnr        synthesize, place and route, and report the clock
+  make verilog    write the Verilog to build/verilog
+  make test       run the tests; make test-long runs the slow ones
+  make lint       check style, types and import order
+  make doctor     show which tools were found
+  make setup      only create .venv and install the simulators
+  make lock       update requirements.lock from pyproject.toml
+  make clean      remove build products; keep .venv and the cache
+
+Variables (on the make command line):
+  ROWS COLS ARITHMETIC ACCUMULATOR_DEPTH   the hardware, for sim, synth, pnr and verilog
+  SIM SEED WAVES A W BENCH                 for sim; SIM is icarus or verilator
+  BLOCK FAMILY                             for synth and pnr; pnr also takes SEED and MHZ
+  FAMILY OUT                               for verilog
+  PYTHON                                   the Python that creates .venv
+
+Examples:
+  make sim ROWS=4 COLS=4 WAVES=1
+  make sim SIM=verilator A=a.npy W=w.npy
+  make pnr BLOCK=pe ARITHMETIC=ieee MHZ=100
+  make verilog ROWS=16 COLS=16 OUT=../rtl
+endef
+
+# Values count only from the command line, since a name like A may be in the environment by
+# accident. They reach the shell as "$arg_NAME", so that neither it nor make evaluates them.
+OPTIONS := ROWS COLS ARITHMETIC ACCUMULATOR_DEPTH SIM SEED WAVES A W BENCH BLOCK FAMILY MHZ OUT PYTHON
+typed = $(if $(findstring command line,$(origin $1)),$(value $1))
+$(foreach name,$(OPTIONS),$(eval export arg_$(name) := $$(call typed,$(name))))
+flag = $(if $(arg_$2),--$1="$$arg_$2")
+
+# Verilator's builds run a make of their own, which must not inherit our variables or flags.
+unexport $(OPTIONS) MAKEFLAGS MFLAGS
+MAKEOVERRIDES :=
+
+config = $(call flag,rows,ROWS) $(call flag,cols,COLS) $(call flag,arithmetic,ARITHMETIC) \
+	$(call flag,accumulator-depth,ACCUMULATOR_DEPTH)
+synth = synth $(config) $(call flag,block,BLOCK) $(call flag,family,FAMILY)
+waves = $(if $(filter-out 0 1,$(arg_WAVES)),$(error WAVES must be 0 or 1)) \
+	$(if $(filter 1,$(arg_WAVES)),--waves)
+
+MXU := .venv/bin/mxu
+READY := .venv/.ready
+PIP := -m pip --disable-pip-version-check install
+
+.PHONY: help setup sim synth pnr verilog doctor test test-long lint lock clean
+
+help:
+	@: $(info $(HELP))
+
+setup: $(READY)
+	@$(MXU) doctor --install
+
+sim: $(READY)
+	@$(MXU) sim $(config) $(call flag,sim,SIM) $(call flag,seed,SEED) $(waves) \
+		$(call flag,a,A) $(call flag,w,W) $(call flag,bench,BENCH)
+
+synth: $(READY)
+	@$(MXU) $(synth)
+
+pnr: $(READY)
+	@$(MXU) $(synth) --pnr $(call flag,seed,SEED) $(call flag,mhz,MHZ)
+
+verilog: $(READY)
+	@$(MXU) verilog $(config) $(call flag,family,FAMILY) -o "$${arg_OUT:-build/verilog}"
+
+doctor: $(READY)
+	@$(MXU) doctor
+
+test: setup
+	.venv/bin/pytest -n auto
+
+test-long: setup
+	.venv/bin/pytest -n auto -m long
+
+lint: $(READY)
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+clean:
+	rm -rf build dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	find . -name .venv -prune -o -name __pycache__ -prune -exec rm -rf {} +
+
+# Create the empty virtual environment $1 with the first Python that is new enough.
+define create_venv
+for python in $(if $(arg_PYTHON),"$$arg_PYTHON",python3 python3.13 python3.12 python3.11) ""; do \
+	"$$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && break; \
+done; \
+if [ -z "$$python" ]; then \
+	echo "Python 3.11 or newer is needed; name one with PYTHON=/path/to/python3" >&2; exit 1; \
+fi; \
+if ! "$$python" -c 'import ensurepip, venv' 2>/dev/null; then \
+	minor=$$("$$python" -c 'import sys; print(sys.version_info.minor)'); \
+	echo "Python's venv module is missing; run: sudo apt-get install python3.$$minor-venv" >&2; \
+	exit 1; \
+fi; \
+"$$python" -m venv --clear $1
+endef
+
+# A venv holds absolute paths, so the stamp records where it was made.
+moved := $(shell [ -f $(READY) ] && [ "$$(cat $(READY))" != "$$(pwd -P)" ] && echo yes)
+ifneq ($(moved),)
+.PHONY: $(READY)
+endif
+
+# pip trusts a package that it was stopped halfway through, so such a venv is started afresh.
+$(READY): requirements.lock pyproject.toml
+	@if [ -n "$(moved)" ] || [ -e .venv/.unfinished ] || \
+		! .venv/bin/python -m pip --version >/dev/null 2>&1; then $(call create_venv,.venv); fi
+	@echo "installing the packages in requirements.lock into .venv (up to a few minutes)" >&2
+	@rm -f $@ && touch .venv/.unfinished
+	@.venv/bin/python $(PIP) --quiet --no-deps -r requirements.lock
+	@rm .venv/.unfinished
+	@.venv/bin/python $(PIP) --quiet --no-deps --no-build-isolation -e .
+	@pwd -P > $@
+
+# uv gets a venv of its own, so that a broken lock can be mended. The build backend is locked
+# too, with editables, which it asks for only when it installs a checkout.
+lock:
+	@$(call create_venv,build/uv)
+	@build/uv/bin/python $(PIP) --quiet uv
+	printf '%s\n' hatchling editables | build/uv/bin/uv pip compile pyproject.toml - --quiet \
+		--extra dev --universal --python build/uv/bin/python --python-version 3.11 \
+		--no-annotate --custom-compile-command 'make lock' -o requirements.lock
