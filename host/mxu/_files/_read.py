@@ -1,0 +1,54 @@
+"""Finding a matrix's file and handing it to the reader for its format."""
+
+import stat
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from mxu._errors import InputError
+from mxu._files._messages import naming
+from mxu._files._numpy import read_npy, read_npz
+from mxu._files._safetensors import read_safetensors
+from mxu._files._spec import split_path
+from mxu._files._text import read_text
+from mxu._operands import real_array
+
+_READERS = {
+    ".npy": read_npy,
+    ".npz": read_npz,
+    ".safetensors": read_safetensors,
+    ".csv": read_text,
+    ".tsv": read_text,
+    ".txt": read_text,
+}
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def load_matrix(spec: str) -> NDArray[Any]:
+    """The unrounded values in `PATH` or `PATH:TENSOR`, after any trailing `[0:8,0:4]` or `.T`."""
+    if not spec:
+        raise InputError("the name of a matrix's file is empty")
+    path, rest = split_path(spec, _READERS)
+    with naming(path, "read"):
+        _check_input(path)
+        return real_array(_READERS[path.suffix.lower()](path, rest), "the array")
+
+
+def _check_input(path: Path) -> None:
+    try:
+        status = path.stat()
+    except (FileNotFoundError, ValueError):
+        raise InputError("no such file") from None
+    if stat.S_ISDIR(status.st_mode):
+        raise InputError("is a folder, not a file")
+    # Opening a pipe could wait for ever.
+    if not stat.S_ISREG(status.st_mode):
+        raise InputError("is not a regular file")
+    if path.suffix.lower() not in _READERS:
+        raise InputError(f"unknown extension; use one of {', '.join(_READERS)}")
+    if status.st_size == 0:
+        raise InputError("the file is empty")
+    with path.open("rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise InputError("is only a Git LFS pointer; fetch the data with `git lfs pull`")

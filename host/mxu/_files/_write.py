@@ -1,0 +1,92 @@
+"""Saving a result, so that its file is either complete or as it was before."""
+
+import os
+import secrets
+import shutil
+import stat
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from mxu._errors import InputError
+from mxu._files._messages import naming, quote
+
+
+def check_output(path: Path) -> None:
+    """Refuse now, before long work, a path that `save_matrix` would refuse. Writes nothing."""
+    with naming(path, "write"):
+        _find_target(path)
+
+
+def save_matrix(path: Path, y: NDArray[Any]) -> None:
+    """Write a float32 or bfloat16 result in the format that the extension names."""
+    with naming(path, "write"):
+        target = _find_target(path)
+        # Not tempfile, whose files only their owner may read.
+        temporary = target.with_name(f".mxu-{secrets.token_hex(8)}.tmp")
+        try:
+            with temporary.open("xb") as file:
+                if target.exists():
+                    shutil.copymode(target, temporary)
+                _WRITERS[path.suffix.lower()](file, y)
+                file.flush()
+                os.fsync(file.fileno())
+            temporary.replace(target)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+def _find_target(path: Path) -> Path:
+    """The file to replace: a symbolic link stays, and what it points to changes."""
+    try:
+        mode = path.stat().st_mode
+    except FileNotFoundError:
+        mode = None
+    except ValueError:
+        raise InputError("is not a valid file name") from None
+    if mode is not None and stat.S_ISDIR(mode):
+        raise InputError("is a folder, not a file")
+    if path.suffix.lower() not in _WRITERS:
+        raise InputError(f"unknown extension; use one of {', '.join(_WRITERS)}")
+    target = path.resolve()
+    if mode is not None and not stat.S_ISREG(mode):
+        raise InputError("is not a regular file")
+    if mode is not None and not os.access(target, os.W_OK):
+        raise InputError("the file is read-only")
+    if not target.parent.is_dir():
+        raise InputError(f"the folder {quote(str(target.parent))} does not exist")
+    if not os.access(target.parent, os.W_OK | os.X_OK):
+        raise InputError(f"the folder {quote(str(target.parent))} is not writable")
+    return target
+
+
+def _write_npy(file: BinaryIO, y: NDArray[Any]) -> None:
+    np.save(file, np.asarray(y, np.float32))
+
+
+def _write_npz(file: BinaryIO, y: NDArray[Any]) -> None:
+    np.savez(file, y=np.asarray(y, np.float32))
+
+
+def _write_safetensors(file: BinaryIO, y: NDArray[Any]) -> None:
+    # The library copies memory as it lies, whatever the strides say.
+    file.write(safetensors.numpy.save({"y": np.asarray(y, order="C")}))
+
+
+def _write_csv(file: BinaryIO, y: NDArray[Any]) -> None:
+    if y.size == 0:
+        raise InputError(f"CSV cannot hold the empty shape {y.shape}; use .npy")
+    # float32's own shortest digits would come back as a slightly different float64.
+    for row in y if y.ndim == 2 else y.reshape(-1, 1):
+        file.write(f"{','.join(map(repr, row.tolist()))}\n".encode())
+
+
+_WRITERS = {
+    ".npy": _write_npy,
+    ".npz": _write_npz,
+    ".safetensors": _write_safetensors,
+    ".csv": _write_csv,
+}
