@@ -16,7 +16,7 @@ CANONICAL_NAN = np.uint32(0x7FC0_0000).view(np.float32)
 SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
 
 FUSED_FRACTION_BITS = 24
-"""Bits that a fused term keeps below the binary point of the largest product in its tile."""
+"""Bits that a fused term keeps below 2**e, where e is the largest exponent sum in its tile."""
 
 
 def flush(x: Floats) -> Floats:
@@ -64,7 +64,8 @@ def _to_float(x: NDArray[Any]) -> NDArray[Any]:
     low = np.uint64(0x7FF)
     sticky = (magnitude | ((magnitude & low) + low)) & ~low
     exact = np.where(magnitude < 1 << 53, magnitude, sticky).astype(np.float64)
-    return np.where(x < 0, -exact, exact)
+    signed: NDArray[np.float64] = np.where(x < 0, -exact, exact)
+    return signed
 
 
 def _round_to_odd(x: NDArray[Any]) -> Floats:

@@ -10,7 +10,7 @@ from mxu._errors import InputError
 from mxu._formats import BFLOAT16, Floats, to_bf16, to_fp32
 
 MAX_ELEMENTS = 1 << 28
-"""The most values in any one matrix, the result included: 1 GiB as fp32."""
+"""The most values in any one matrix, the result included (1 GiB as fp32), or along one side."""
 
 
 @dataclass(frozen=True)
@@ -57,21 +57,19 @@ def prepare(a: ArrayLike, w: ArrayLike, c: ArrayLike | None, out_dtype: DTypeLik
     initial = None
     if c is not None:
         addend = real_array(c, "C")
-        rounded = to_fp32(np.atleast_1d(addend)).reshape(addend.shape)
         try:
-            initial = np.broadcast_to(rounded, shape).reshape(m, n)
+            np.broadcast_to(addend, shape)
         except ValueError:
             raise InputError(
                 f"shapes do not match: C {addend.shape} does not broadcast to the result {shape}"
             ) from None
+        initial = np.broadcast_to(to_fp32(np.atleast_1d(addend)), shape or (1,)).reshape(m, n)
     vector_shape = None if len(shape) == 2 else shape
     return Operands(to_bf16(left), to_bf16(right), initial, bf16_result, vector_shape)
 
 
 def real_array(x: ArrayLike, name: str) -> NDArray[Any]:
     """`x` as an array of real numbers in native byte order, with no value changed."""
-    if np.ma.is_masked(x):
-        raise InputError(f"{name} has masked values; fill them first")
     try:
         array = np.asarray(x)
     except (ValueError, TypeError):
@@ -83,6 +81,10 @@ def real_array(x: ArrayLike, name: str) -> NDArray[Any]:
     if array.dtype.kind in "OMm" or not np.can_cast(array.dtype, np.float64, "same_kind"):
         raise InputError(f"{name} holds {array.dtype} values, not real numbers")
     check_size(array.size, name)
+    if max(array.shape, default=0) > MAX_ELEMENTS:  # An empty array can still have a huge side.
+        raise InputError(f"{name} has shape {array.shape}; the limit is {MAX_ELEMENTS:,} a side")
+    if np.ma.is_masked(x):
+        raise InputError(f"{name} has masked values; fill them first")
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
@@ -95,8 +97,9 @@ def check_size(elements: int, name: str) -> None:
 def _is_bf16(out_dtype: DTypeLike) -> bool:
     try:
         dtype = np.dtype(out_dtype)
-    except TypeError:
+    except (TypeError, ValueError, SyntaxError):  # numpy parses some strings as Python.
         dtype = np.dtype(object)
     if dtype not in (np.dtype(np.float32), BFLOAT16):
-        raise InputError(f"out_dtype must be float32 or bfloat16, not {out_dtype!r}")
-    return dtype == BFLOAT16
+        given = " ".join(repr(out_dtype).split())
+        raise InputError(f"out_dtype must be float32 or bfloat16, not {given}")
+    return bool(dtype == BFLOAT16)

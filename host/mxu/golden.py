@@ -62,7 +62,8 @@ def _ieee_tile(a: Floats, w: Floats) -> Floats:
 def _fused_tile(a: Floats, w: Floats) -> Floats:
     """Align the exact products to the largest exponent sum, add them as integers, round once.
 
-    Arrays are indexed [m, k, n]. Every float64 operation here is exact.
+    Arrays are indexed [m, k, n]. The float64 operations are exact, except that adding 0.5 can
+    round when a term is far below one half; such a term truncates to zero either way.
     """
     products = a.astype(np.float64)[:, :, None] * w
     exponent_sums = _exponent(a)[:, :, None] + _exponent(w)
