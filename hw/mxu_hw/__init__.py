@@ -1,1 +1,6 @@
-"""The hardware, in Amaranth."""
+"""The hardware, in Amaranth. The names exported here are public; the modules are for reading."""
+
+from mxu_hw.unit.mxu import Mxu
+from mxu_hw.unit.ports import Command, Errors, Finish, Start
+
+__all__ = ["Command", "Errors", "Finish", "Mxu", "Start"]

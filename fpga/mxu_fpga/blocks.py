@@ -1,0 +1,59 @@
+"""What can be synthesized, and the parts into which its area is divided for the report."""
+
+import re
+
+from amaranth import Module
+from amaranth.lib.wiring import Out, connect, flipped
+
+from mxu import Config, InputError
+from mxu_hw.array.fused_pe import ScalePE, SumPE
+from mxu_hw.array.ieee_pe import IeeePE
+from mxu_hw.block import Block, add
+from mxu_hw.unit.axi import AxiMxu
+
+BLOCKS = ("pe", "mxu")
+DESIGN = "design"
+"""The instance name of a block inside its harness."""
+HARNESS = "harness"
+PE_PARTS = ("PEs: scale half", "PEs: sum half", "PEs")
+
+# The first pattern that matches an instance's path names its part.
+_PARTS = {
+    r"scale_grid\.col_\d+\.pe_|scale_half": PE_PARTS[0],
+    r"sum_grid\.col_\d+\.pe_|sum_half": PE_PARTS[1],
+    r"col_\d+\.pe_|whole_pe": PE_PARTS[2],
+    r"normaliser_\d": "normalisers",
+    r"\barray\.": "skew and delay buffers",
+    r"\baccumulators\.": "accumulators",
+    r"\bqueue\.": "result queue",
+    r"": "control and input registers",
+}
+PART_ORDER = (*_PARTS.values(), HARNESS)
+
+
+def part_of(path: str) -> str:
+    """The part that holds the cell or instance at this dotted path in the design."""
+    return next(part for pattern, part in _PARTS.items() if re.search(pattern, path))
+
+
+class LonePE(Block):
+    """All that one place in the array holds, with every port brought out."""
+
+    def __init__(self, config: Config) -> None:
+        fused = config.arithmetic == "fused"
+        halves = {"scale_half": ScalePE(), "sum_half": SumPE(config.rows)}
+        self._halves = halves if fused else {"whole_pe": IeeePE()}
+        super().__init__({name: Out(pe.signature) for name, pe in self._halves.items()})
+
+    def build(self, m: Module) -> None:
+        for name, pe in self._halves.items():
+            connect(m, flipped(getattr(self, name)), add(m, name, pe))
+
+
+def make_block(name: str, config: Config) -> tuple[Block, int]:
+    """The block called `name`, and how many PEs it has."""
+    if name == "pe":
+        return LonePE(config), 1
+    if name == "mxu":
+        return AxiMxu(config), config.rows * config.cols
+    raise InputError(f"block must be one of {', '.join(BLOCKS)}, not {name!r}")

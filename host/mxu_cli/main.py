@@ -1,0 +1,72 @@
+"""An open TPU-style bf16 matrix unit to read, simulate and synthesize."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+from types import FrameType
+from typing import NoReturn
+
+from mxu import MxuError
+from mxu_cli import doctor, synth
+
+_COMMANDS = doctor, synth
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message}\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    # Tools run in process groups of their own, and unwinding is what ends them.
+    for ending in signal.SIGTERM, signal.SIGHUP:
+        if signal.getsignal(ending) is signal.SIG_DFL:
+            signal.signal(ending, _exit_on_signal)
+    try:
+        status: int = args.run(args)
+        sys.stdout.flush()
+        return status
+    except MxuError as error:
+        return _fail(str(error))
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except MemoryError:
+        return _fail("out of memory")
+    except KeyboardInterrupt:
+        _fail("interrupted")
+        return 128 + signal.SIGINT
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="mxu", description=__doc__, allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=metadata.version("systolic-mxu"))
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for command in _COMMANDS:
+        summary, _, rest = (command.__doc__ or "").partition("\n")
+        subparser = commands.add_parser(
+            command.__name__.rpartition(".")[2],
+            help=summary,
+            description=summary,
+            epilog=rest,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        command.add_arguments(subparser)
+        subparser.set_defaults(run=command.run)
+    return parser
+
+
+def _exit_on_signal(number: int, _frame: FrameType | None) -> NoReturn:
+    sys.exit(128 + number)
+
+
+def _fail(message: str) -> int:
+    print(f"mxu: error: {' '.join(message.splitlines())}", file=sys.stderr)
+    return 1

@@ -1,0 +1,1 @@
+"""The systolic array: processing elements, the grid that they form, and its skew buffers."""

@@ -1,0 +1,70 @@
+"""Writing a datapath top to bottom, as its stages."""
+
+from typing import Any
+
+from amaranth import Module, Signal, Value
+from amaranth.hdl import ValueLike
+
+from mxu_hw.block import Block
+
+
+class Pipeline:
+    """Named values that move through registers, one stage a cycle, with no stall and no reset.
+
+        p = Pipeline(a=a, b=b, c=c)
+        p.stage(product=p.a * p.b)
+        p.stage(total=p.product + p.c)    # c has been delayed to meet the product.
+
+    `p.name` is always the value as it stands after the stages written so far. The register that
+    holds it after stage 2 is called `s2_name` in a waveform.
+    """
+
+    def __init__(self, **inputs: ValueLike) -> None:
+        self.depth = 0
+        self.comb: list[Any] = []
+        self.sync: list[Any] = []
+        self._values = {name: (0, value) for name, value in inputs.items()}
+
+    def stage(self, **values: ValueLike) -> None:
+        """End a stage by registering `values`."""
+        self.depth += 1
+        for name, value in values.items():
+            self._values[name] = self.depth, self._register(name, self.depth, value)
+
+    def wire(self, name: str, value: ValueLike) -> Any:
+        """Name a value inside the current stage, so that its logic is built once."""
+        signal = Signal(value.shape(), name=name)
+        self.comb.append(signal.eq(value))
+        return signal
+
+    def drive(self, port: ValueLike, value: ValueLike) -> None:
+        """Connect an output."""
+        self.comb.append(port.eq(value))
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self._values:
+            raise AttributeError(f"no earlier stage gives {name!r}")
+        depth, value = self._values[name]
+        for later in range(depth + 1, self.depth + 1):
+            value = self._register(name, later, value)
+        self._values[name] = self.depth, value
+        return value
+
+    def _register(self, name: str, depth: int, value: ValueLike) -> Any:
+        register = Signal(value.shape(), name=f"s{depth}_{name}", reset_less=True)
+        self.sync.append(Value.cast(register).eq(value))
+        return register
+
+
+class Pipelined(Block):
+    """A block whose constructor writes a `Pipeline`, so that its latency is counted, not stated."""
+
+    pipeline: Pipeline
+
+    @property
+    def latency(self) -> int:
+        return self.pipeline.depth
+
+    def build(self, m: Module) -> None:
+        m.d.comb += self.pipeline.comb
+        m.d.sync += self.pipeline.sync

@@ -1,0 +1,1 @@
+"""The matrix unit: the array with its streams, accumulators and flow control."""

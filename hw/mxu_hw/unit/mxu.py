@@ -1,0 +1,108 @@
+"""The matrix unit, put together."""
+
+from amaranth import Module, Signal
+from amaranth.lib.wiring import In, Out, connect, flipped
+
+from mxu import Config
+from mxu._config import require_config
+from mxu_hw.arithmetic.formats import Bf16, Fp32, lanes
+from mxu_hw.array.arrays import make_array
+from mxu_hw.block import Block, add
+from mxu_hw.layout import pack
+from mxu_hw.unit.accumulators import Accumulators
+from mxu_hw.unit.decoder import Decoder
+from mxu_hw.unit.gate import Gate
+from mxu_hw.unit.ports import Command, Errors, packets
+from mxu_hw.unit.results import ResultQueue
+
+
+class Mxu(Block):
+    """A weight-stationary bf16 matrix unit: Y = A·W (+ C), one row of A a cycle.
+
+        commands ---> decoder --> gate --> array --> accumulators --> queue --> results
+        activations ----^          ^ ^
+        weights, initial ----------' '---------------- room ------------'
+
+    Each command takes a packet of `activations` (rows of A), a packet of `weights` (up to `rows`
+    rows of W) and, if it starts from C, a packet of `initial`. A row's result is offered `latency`
+    cycles after the row was accepted, unless it had to wait. Any stream may stall at any time, and
+    no output depends combinationally on an input.
+
+    `idle` is high when every accepted command is complete and its results have been taken.
+    `errors` holds its bits until a reset. docs/interface.md has the details.
+
+    Attributes:
+        latency: Cycles from a row of activations to its result.
+        spacing: The least cycles between a row that stores and one that reads the same address.
+    """
+
+    module_name = "mxu_unit"
+
+    def __init__(self, config: Config) -> None:
+        require_config(config)
+        self.config = config
+        self._array = make_array(config)
+        self._accumulators = Accumulators(config, self._array.latency)
+        self._queue = ResultQueue(config.cols, self._accumulators.latency)
+        self.spacing = self._accumulators.spacing
+        self.latency = Gate.latency + self._accumulators.latency + self._queue.latency
+        super().__init__(
+            {
+                "commands": In(packets(Command)),
+                "weights": In(packets(lanes(Bf16, config.cols))),
+                "activations": In(packets(lanes(Bf16, config.rows))),
+                "initial": In(packets(lanes(Fp32, config.cols))),
+                "results": Out(packets(lanes(Fp32, config.cols))),
+                "idle": Out(1),
+                "errors": Out(Errors),
+            }
+        )
+
+    def build(self, m: Module) -> None:
+        decoder = add(m, "decoder", Decoder(self.config))
+        gate = add(m, "gate", Gate(self.config, self.spacing))
+        array = add(m, "array", self._array)
+        accumulators = add(m, "accumulators", self._accumulators)
+        queue = add(m, "queue", self._queue)
+
+        connect(m, flipped(self.commands), decoder.commands)
+        connect(m, flipped(self.activations), decoder.activations)
+        connect(m, decoder.rows, gate.rows)
+        connect(m, flipped(self.weights), gate.weights)
+        connect(m, flipped(self.initial), gate.initial)
+        connect(m, queue.results, flipped(self.results))
+        m.d.comb += [
+            array.slot.eq(gate.slot),
+            accumulators.ticket.eq(gate.ticket),
+            accumulators.action.eq(gate.action),
+            accumulators.addend.eq(gate.addend),
+            queue.reserve.eq(gate.action.emit),
+            queue.push.eq(accumulators.emit),
+            queue.last.eq(accumulators.last),
+            gate.room.eq(queue.room),
+        ]
+        for col in range(self.config.cols):
+            m.d.comb += accumulators.sums[col].eq(array.sums[col])
+            m.d.comb += queue.columns[col].eq(accumulators.results[col])
+
+        # A row cannot stall, so the time since the last admission says whether any is under way.
+        flight = self._accumulators.latency + self.config.cols
+        draining = Signal(range(flight + 1))
+        with m.If(gate.action.as_value().any()):
+            m.d.sync += draining.eq(flight)
+        with m.Elif(draining.any()):
+            m.d.sync += draining.eq(draining - 1)
+        downstream = Signal()
+        m.d.sync += downstream.eq(
+            gate.busy | gate.action.as_value().any() | draining.any() | queue.busy
+        )
+        m.d.comb += self.idle.eq(~(decoder.busy | gate.busy | downstream))
+
+        seen = pack(
+            Errors,
+            command=decoder.bad_command,
+            address=decoder.bad_address,
+            weights_last=gate.bad_weights_last,
+            initial_last=gate.bad_initial_last,
+        )
+        m.d.sync += self.errors.eq(self.errors.as_value() | seen.as_value())
