@@ -2,13 +2,10 @@
 
 import re
 
-from amaranth import Module
-from amaranth.lib.wiring import Out, connect, flipped
-
 from mxu import Config, InputError
 from mxu_hw.array.fused_pe import ScalePE, SumPE
 from mxu_hw.array.ieee_pe import IeeePE
-from mxu_hw.block import Block, add
+from mxu_hw.block import Block, SideBySide
 from mxu_hw.unit.axi import AxiMxu
 
 BLOCKS = ("pe", "mxu")
@@ -36,24 +33,12 @@ def part_of(path: str) -> str:
     return next(part for pattern, part in _PARTS.items() if re.search(pattern, path))
 
 
-class LonePE(Block):
-    """All that one place in the array holds, with every port brought out."""
-
-    def __init__(self, config: Config) -> None:
-        fused = config.arithmetic == "fused"
-        halves = {"scale_half": ScalePE(), "sum_half": SumPE(config.rows)}
-        self._halves = halves if fused else {"whole_pe": IeeePE()}
-        super().__init__({name: Out(pe.signature) for name, pe in self._halves.items()})
-
-    def build(self, m: Module) -> None:
-        for name, pe in self._halves.items():
-            connect(m, flipped(getattr(self, name)), add(m, name, pe))
-
-
 def make_block(name: str, config: Config) -> tuple[Block, int]:
     """The block called `name`, and how many PEs it has."""
+    if name == "pe" and config.arithmetic == "fused":
+        return SideBySide(scale_half=ScalePE(), sum_half=SumPE(config.rows)), 1
     if name == "pe":
-        return LonePE(config), 1
+        return SideBySide(whole_pe=IeeePE()), 1
     if name == "mxu":
         return AxiMxu(config), config.rows * config.cols
     raise InputError(f"block must be one of {', '.join(BLOCKS)}, not {name!r}")

@@ -1,7 +1,21 @@
-"""An open TPU-style bf16 matrix unit: its configuration, golden model and devices."""
+"""An open TPU-style bf16 matrix unit: its configuration, golden model and devices.
+
+The names exported here are public. Modules that start with an underscore are not.
+"""
 
 from mxu import golden
 from mxu._config import Config
+from mxu._device import Device, Stats, open
 from mxu._errors import ConfigError, InputError, MxuError, ToolError
 
-__all__ = ["Config", "ConfigError", "InputError", "MxuError", "ToolError", "golden"]
+__all__ = [
+    "Config",
+    "ConfigError",
+    "Device",
+    "InputError",
+    "MxuError",
+    "Stats",
+    "ToolError",
+    "golden",
+    "open",
+]

@@ -1,5 +1,6 @@
 """The one description from which hardware, golden model and driver all follow."""
 
+import reprlib
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 
@@ -33,10 +34,14 @@ class Config:
             value = getattr(self, name)
             whole = isinstance(value, Integral) and not isinstance(value, bool)
             if not whole or not 1 <= int(value) <= limit:
-                raise ConfigError(f"{name} must be a whole number from 1 to {limit}, not {value!r}")
+                raise ConfigError(
+                    f"{name} must be a whole number from 1 to {limit}, not {_shown(value)}"
+                )
             object.__setattr__(self, name, int(value))
         if not isinstance(self.arithmetic, str) or self.arithmetic not in ARITHMETICS:
-            raise ConfigError(f"arithmetic must be 'fused' or 'ieee', not {self.arithmetic!r}")
+            raise ConfigError(
+                f"arithmetic must be 'fused' or 'ieee', not {_shown(self.arithmetic)}"
+            )
 
     def __str__(self) -> str:
         return f"{self.rows}x{self.cols} {self.arithmetic}"
@@ -46,3 +51,7 @@ def require_config(config: object) -> None:
     """Refuse anything but a `Config`, such as an argument in the wrong place."""
     if not isinstance(config, Config):
         raise ConfigError(f"config must be an mxu.Config, not {type(config).__name__}")
+
+
+def _shown(value: object) -> str:
+    return " ".join(reprlib.repr(value).split())

@@ -10,9 +10,9 @@ from types import FrameType
 from typing import NoReturn
 
 from mxu import MxuError
-from mxu_cli import doctor, synth
+from mxu_cli import doctor, matmul, sim, synth, verilog
 
-_COMMANDS = doctor, synth
+_COMMANDS = sim, matmul, synth, verilog, doctor
 
 
 class _Parser(argparse.ArgumentParser):

@@ -77,3 +77,16 @@ def add(m: Module, name: str, block: AnyBlock) -> AnyBlock:
     for port, (_, signal) in block.ports().items():
         signal.name = f"{name}_{port}"
     return block
+
+
+class SideBySide(Block):
+    """Unconnected blocks with all their ports brought out, to test or measure them together."""
+
+    def __init__(self, **blocks: Block) -> None:
+        self._blocks = {name: block.copy() for name, block in blocks.items()}
+        super().__init__({name: wiring.Out(block.signature) for name, block in blocks.items()})
+
+    def build(self, m: Module) -> None:
+        for name, block in self._blocks.items():
+            m.submodules[name] = block
+            wiring.connect(m, wiring.flipped(getattr(self, name)), block)

@@ -4,6 +4,8 @@ import os
 import secrets
 import shutil
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -24,19 +26,25 @@ def check_output(path: Path) -> None:
 def save_matrix(path: Path, y: NDArray[Any]) -> None:
     """Write a float32 or bfloat16 result in the format that the extension names."""
     with naming(path, "write"):
-        target = _find_target(path)
-        # Not tempfile, whose files only their owner may read.
-        temporary = target.with_name(f".mxu-{secrets.token_hex(8)}.tmp")
-        try:
-            with temporary.open("xb") as file:
-                if target.exists():
-                    shutil.copymode(target, temporary)
-                _WRITERS[path.suffix.lower()](file, y)
-                file.flush()
-                os.fsync(file.fileno())
-            temporary.replace(target)
-        finally:
-            temporary.unlink(missing_ok=True)
+        with replacing(_find_target(path)) as file:
+            _WRITERS[path.suffix.lower()](file, y)
+
+
+@contextmanager
+def replacing(target: Path) -> Iterator[BinaryIO]:
+    """A new file, which takes the place of `target` only once it is whole."""
+    # Not tempfile, whose files only their owner may read.
+    temporary = target.with_name(f".mxu-{secrets.token_hex(8)}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, temporary)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)
 
 
 def _find_target(path: Path) -> Path:

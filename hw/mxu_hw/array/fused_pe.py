@@ -56,7 +56,9 @@ class SumPE(PE):
         p.stage(term=aligned ^ p.negative.replicate(len(aligned)))
 
         extension = p.negative.replicate(len(north.partial_sum) - TERM_WIDTH)
-        p.stage(partial_sum=add_with_carry(north.partial_sum, Cat(p.term[1:], extension), p.term[0]))
+        p.stage(
+            partial_sum=add_with_carry(north.partial_sum, Cat(p.term[1:], extension), p.term[0])
+        )
         p.drive(south.partial_sum, p.partial_sum)
         self.lead = p.depth - scale_leaves
 

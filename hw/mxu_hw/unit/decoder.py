@@ -75,7 +75,10 @@ class Decoder(Block):
         with m.Else():
             m.d.sync += waiting.eq(waiting | self.commands.valid)
             with m.If(row_leaves):
-                m.d.sync += [address.eq(address + 1), past_end.eq(past_end | (address == depth - 1))]
+                m.d.sync += [
+                    address.eq(address + 1),
+                    past_end.eq(past_end | (address == depth - 1)),
+                ]
 
         command = current.data
         reads = command.start == Start.ACCUMULATOR

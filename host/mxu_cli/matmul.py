@@ -1,0 +1,63 @@
+"""Multiply two matrices from files on a device: Y = A·W (+ C).
+
+A, W and C are .npy, .npz, .safetensors or CSV files. FILE:TENSOR names one array of several,
+[0:128] takes a slice, and .T transposes.
+
+examples:
+  mxu matmul a.csv w.csv
+  mxu matmul a.npy w.npy -c bias.npy -o y.npy --rows 16 --cols 16
+  mxu matmul 'model.safetensors:embeddings.weight[0:128]' model.safetensors:dense.weight.T -o y.npy
+"""
+
+import argparse
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+import mxu
+from mxu._files import check_output, load_matrix, save_matrix
+from mxu._operands import prepare
+from mxu_cli import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("a", metavar="A", help="activations, M by K")
+    parser.add_argument("w", metavar="W", help="weights, K by N")
+    parser.add_argument("-c", metavar="C", help="added to the product; M by N, or broadcast to it")
+    parser.add_argument("-o", "--output", type=Path, metavar="Y", help="save Y rather than show it")
+    parser.add_argument("--device", default="rtl", help="where to compute (rtl)")
+    parser.add_argument(
+        "--out-dtype", choices=("float32", "bfloat16"), default="float32", help="of Y (float32)"
+    )
+    options.add_config(parser)
+    options.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    # Everything that can be refused is, before the device takes its time to build.
+    config = options.config_from(args)
+    if args.output:
+        check_output(args.output)
+    a, w = load_matrix(args.a), load_matrix(args.w)
+    c = None if args.c is None else load_matrix(args.c)
+    m, k, n = prepare(a, w, c, args.out_dtype).shape
+
+    with mxu.open(args.device, config) as device:
+        y = device.matmul(a, w, c, out_dtype=args.out_dtype)
+        stats = device.stats
+    if args.output:
+        save_matrix(args.output, y)
+
+    if args.json:
+        report = {"device": args.device, "config": asdict(config), "m": m, "k": k, "n": n}
+        output = str(args.output) if args.output else None
+        print(json.dumps(report | asdict(stats) | {"output": output}, indent=2))
+        return 0
+    print(f"wrote {args.output}" if args.output else np.array2string(y.astype(np.float32)))
+    print(
+        f"{m}x{k}x{n} on {args.device} ({config}): "
+        f"{stats.cycles:,} cycles, utilization {stats.utilization:.2%}"
+    )
+    return 0

@@ -1,0 +1,53 @@
+"""The bare array, kept full: a new tile every `rows` cycles, each loaded behind the one before."""
+
+from typing import Any
+
+import cocotb
+import numpy as np
+from cocotb.triggers import ClockCycles
+
+from mxu import golden
+from mxu._formats import bf16_bits
+from mxu_hw.array.arrays import make_array
+from mxu_hw.array.grid import slot
+from mxu_sim import stimulus
+from mxu_sim.benches.common import CONFIG, compare, dot_operands, play, random_for, start_clock
+
+
+@cocotb.test()
+async def back_to_back_tiles(dut: Any) -> None:
+    rng, rows, cols = random_for("array"), CONFIG.rows, CONFIG.cols
+    repeats = min(max(1, 1024 // (rows * rows * cols) * 4), 32)
+    kinds = stimulus.KINDS * repeats
+    tiles = [
+        (
+            stimulus.bf16_matrix(rng, kind, (rows, rows)),
+            stimulus.bf16_matrix(rng, kind, (rows, cols)),
+        )
+        for kind in kinds
+    ]
+
+    slots: list[dict[str, Any]] = [{} for _ in range((len(tiles) + 1) * rows)]
+    for n, (a, w) in enumerate(tiles):
+        for row in range(rows):
+            slots[n * rows + row] |= {"weights": bf16_bits(w[row]).tolist(), "load": 1 << row}
+            slots[(n + 1) * rows + row] |= {
+                "activations": bf16_bits(a[row]).tolist(),
+                "swap": int(row == 0),
+            }
+
+    start_clock(dut.clk)
+    if hasattr(dut, "rst"):  # Only an array with RAMs in its delay lines has one.
+        dut.rst.value = 1
+        await ClockCycles(dut.clk, 2)
+        dut.rst.value = 0
+    latency = make_array(CONFIG).latency
+    # The first tile's load comes before there is any result.
+    outputs = {getattr(dut, f"sums_{col}"): rows + latency + col for col in range(cols)}
+    words = [slot(CONFIG).const(fields).as_bits() for fields in slots]
+    got = np.stack(await play(dut.clk, {dut.slot: words}, outputs, len(tiles) * rows), axis=1)
+
+    for n, (a, w) in enumerate(tiles):
+        expected = golden.matmul(a, w, CONFIG)
+        what = f"array, tile {n} ({kinds[n]} values)"
+        compare(what, got[n * rows : (n + 1) * rows], expected, dot_operands(a, w))

@@ -1,0 +1,65 @@
+"""Compiling Verilog into a program with Verilator, once for each design and set of tools."""
+
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from mxu import ToolError
+from mxu._cache import cache_dir, cached, digest
+from mxu._process import run_tool
+from mxu_sim import toolchain
+
+_BUILD_SECONDS = 4 * 3600
+_FLAGS = [
+    *("--cc", "--exe", "--prefix", "Vtop", "-o", "simulate", "--Mdir", "objects"),
+    # Whatever has no initial value starts as noise, so that nothing can come to rely on zeros.
+    *("--x-initial", "unique", "--x-assign", "fast"),
+    *("-Wno-fatal", "-Wno-lint", "-Wno-style", "-O3"),
+]
+
+
+def build(
+    verilator: toolchain.Tool,
+    top: str,
+    sources: Mapping[str, str],
+    flags: Sequence[str] = (),
+    *,
+    optimise: str = "-O1",
+) -> Path:
+    """The program built from `sources`, which maps file names to their text."""
+    compiler, make = toolchain.compiler(), toolchain.make()
+    if any(character.isspace() for character in str(cache_dir())):
+        raise ToolError(
+            f"Verilator cannot build in {cache_dir()}; set MXU_CACHE_DIR, with no spaces"
+        )
+    arguments = [*_FLAGS, "--top-module", top, *flags, *sources]
+    settings = [f"CXX={compiler.path}", f"LINK={compiler.path}", f"OPT_FAST={optimise}"]
+    settings += ["OPT_SLOW=-O0", "OPT_GLOBAL=-O0"]
+
+    def fill(folder: Path) -> None:
+        for name, text in sources.items():
+            (folder / name).write_text(text)
+        jobs = f"-j{os.cpu_count() or 1}"
+        for command, doing, log in (
+            ([str(verilator.path), *arguments], f"translating {top} to C++", "verilator.log"),
+            (
+                [str(make.path), jobs, "-C", "objects", "-f", "Vtop.mk", *settings],
+                f"compiling {top}, once for this configuration",
+                "make.log",
+            ),
+        ):
+            environment = verilator.environment()
+            run_tool(
+                command,
+                doing=doing,
+                log=folder / log,
+                cwd=folder,
+                env=environment,
+                timeout=_BUILD_SECONDS,
+            )
+        (folder / "objects" / "simulate").rename(folder / "simulate")
+        shutil.rmtree(folder / "objects")
+
+    key = digest([*sources.values(), *arguments, *settings, verilator.version, compiler.version])
+    return cached("verilator", f"{top}-{key}", fill) / "simulate"

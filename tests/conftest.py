@@ -1,0 +1,68 @@
+import functools
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from mxu_sim import toolchain
+from mxu_sim.device import RtlDevice
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def rtl():
+    """Opens an `rtl` device once for all tests, which therefore also run with no reset between."""
+    opened = []
+
+    @functools.cache
+    def open_device(config, stall_percent=0):
+        opened.append(RtlDevice(config, stall_percent=stall_percent))
+        return opened[-1]
+
+    yield open_device
+    for device in opened:
+        device.close()
+
+
+@pytest.fixture(params=["icarus", "verilator"])
+def simulator(request):
+    if request.param == "verilator" and not toolchain.find(toolchain.VERILATOR_FOR_COCOTB):
+        pytest.skip("the Verilator here is too old for cocotb")
+    return request.param
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs the `mxu` command in a folder of its own."""
+
+    def run(*arguments, **environment):
+        inherited = {name: value for name, value in os.environ.items() if name != "MAKELEVEL"}
+        return subprocess.run(
+            [Path(sys.executable).with_name("mxu"), *map(str, arguments)],
+            cwd=tmp_path,
+            env=inherited | environment,
+            capture_output=True,
+            text=True,
+            timeout=3600,
+        )
+
+    return run
+
+
+@pytest.fixture
+def edit_hardware(tmp_path):
+    """Changes a copy of the hardware's source. Returns the environment that selects the copy."""
+    copy = shutil.copytree(ROOT / "hw", tmp_path / "hw", ignore=shutil.ignore_patterns("*.pyc"))
+
+    def edit(file=None, old=None, new=None):
+        if file:
+            path = copy / "mxu_hw" / file
+            assert path.read_text().count(old) == 1
+            path.write_text(path.read_text().replace(old, new))
+        return {"PYTHONPATH": str(copy), "PYTHONDONTWRITEBYTECODE": "1"}
+
+    return edit

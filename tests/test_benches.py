@@ -1,0 +1,66 @@
+"""The cocotb benches, on awkward sizes and on both simulators."""
+
+import re
+
+import pytest
+
+import cases
+from mxu import Config
+from mxu._operands import prepare
+from mxu_hw.unit.axi import AxiMxu
+from mxu_hw.verilog import to_verilog
+from mxu_sim.runner import run_bench
+
+ARITHMETICS = ["fused", "ieee"]
+
+
+def passes(bench, config, folder, **options):
+    outcome = run_bench(bench, config, folder / bench, **options)
+    assert outcome.passed, outcome.tally.failures[0]
+    assert outcome.tally.compared > 0
+    return outcome
+
+
+@pytest.mark.parametrize("rows", [1, 16, 128])
+def test_arithmetic_units(rows, tmp_path):
+    passes("arithmetic", Config(rows), tmp_path, seed=rows)
+
+
+@pytest.mark.parametrize("arithmetic", ARITHMETICS)
+@pytest.mark.parametrize(
+    ("rows", "cols", "depth"), [(1, 1, 1), (2, 2, 2), (3, 5, 13), (5, 3, 65536)]
+)
+def test_unusual_sizes(rows, cols, depth, arithmetic, tmp_path):
+    config = Config(rows, cols, arithmetic, accumulator_depth=depth)
+    for bench in "array", "mxu":
+        passes(bench, config, tmp_path, seed=rows)
+
+
+@pytest.mark.parametrize("arithmetic", ARITHMETICS)
+def test_every_bench_on_each_simulator(arithmetic, simulator, tmp_path):
+    for bench in "arithmetic", "array", "mxu":
+        passes(bench, Config(4, 4, arithmetic), tmp_path, simulator=simulator)
+
+
+@pytest.mark.parametrize("arithmetic", ARITHMETICS)
+def test_corner_cases_with_and_without_stalls(arithmetic, tmp_path):
+    jobs = [prepare(case.a, case.w, case.c, case.out_dtype) for case in cases.CASES]
+    outcome = passes("matrices", Config(cases.ROWS, 4, arithmetic), tmp_path, jobs=jobs)
+    assert outcome.tally.compared == 2 * sum(case.expected.size for case in cases.CASES)
+
+
+@pytest.mark.parametrize("arithmetic", ARITHMETICS)
+def test_no_register_needs_its_initial_value(arithmetic, tmp_path):
+    """As on an ASIC: everything starts unknown, and one cycle of reset must be enough."""
+    config = Config(9, 2, arithmetic)
+    verilog, stripped = re.subn(r"(?m)^(\s*reg .*?) = .*;$", r"\1;", to_verilog(AxiMxu(config)))
+    assert stripped > 100
+    passes("mxu", config, tmp_path, verilog=verilog)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("arithmetic", ARITHMETICS)
+@pytest.mark.parametrize(("rows", "cols"), [(12, 12), (128, 1), (1, 128)])
+def test_large_sizes(rows, cols, arithmetic, tmp_path):
+    for bench in "array", "mxu":
+        passes(bench, Config(rows, cols, arithmetic), tmp_path, simulator="verilator")

@@ -1,0 +1,94 @@
+"""Broken hardware must turn `mxu sim` red, and say enough to find the fault."""
+
+import json
+import re
+import shlex
+
+import pytest
+
+BROKEN_PE = (
+    "array/fused_pe.py",
+    "Cat(p.term[1:], extension), p.term[0]",
+    "Cat(p.term[1:], extension), p.negative",
+)
+
+# The file, a piece of it, what it becomes, and the bench that must notice.
+FAULTS = [
+    ("arithmetic/adder.py", "sticky |= taken &", "sticky &= taken &", "arithmetic"),
+    ("arithmetic/adder.py", "p.sign & ~p.subtract", "p.sign", "arithmetic"),
+    ("arithmetic/adder.py", " | x.is_special & y.is_special & subtract", "", "arithmetic"),
+    ("arithmetic/rounding.py", "(below.any() | fraction[0])", "below.any()", "arithmetic"),
+    ("arithmetic/rounding.py", "barely_under & ~fraction.all()", "barely_under", "arithmetic"),
+    ("arithmetic/rounding.py", "(below.any() | kept[0])", "1", "arithmetic"),
+    ("arithmetic/normaliser.py", "negative & ~x.plus_inf", "negative", "arithmetic"),
+    ("array/fused_pe.py", "Mux(p.a.nonzero & p.w.nonzero,", "Mux(p.a.nonzero,", "array"),
+    ("array/fused_pe.py", "(p.zero | p.negative)", "p.negative", "array"),
+    ("array/ieee_pe.py", "p.exponent <= 0", "p.exponent < 0", "array"),
+    ("array/grid.py", "1 + row * (hop - 1))", "1 + row * hop)", "array"),
+    ("unit/accumulators.py", "self._add_cycles + 1\n", "self._add_cycles\n", "mxu"),
+    ("unit/accumulators.py", "pack(Fp32, sign=1)", "pack(Fp32, sign=0)", "mxu"),
+    ("unit/decoder.py", "writes & ~past_end", "writes", "mxu"),
+    ("unit/decoder.py", "last_row & current.last", "last_row", "mxu"),
+    ("unit/decoder.py", "last_row & ~command.hold_weights", "last_row", "mxu"),
+    ("unit/gate.py", "Mux(loader.live[k], held", "Mux(1, held", "mxu"),
+    ("unit/gate.py", "(have_c | ~held.ticket.add_initial)", "1", "mxu"),
+    ("unit/gate.py", "(c.last ^ held.ends_packet)", "0", "mxu"),
+    ("unit/mxu.py", " | queue.busy", "", "mxu"),
+    ("unit/mxu.py", " | draining.any() |", " |", "mxu"),
+    ("unit/results.py", "_ROOM_LAG = 3", "_ROOM_LAG = 1", "mxu"),
+    ("unit/results.py", "ram.read.eq(advance)", "ram.read.eq(1)", "mxu"),
+    ("unit/weights.py", "Mux(padding, 0,", "Mux(0, 0,", "mxu"),
+    (
+        "unit/weights.py",
+        "shadow_free = ~shadow_full | ~in_use",
+        "shadow_free = ~shadow_full",
+        "mxu",
+    ),
+]
+
+
+def test_an_edited_pe_fails_with_no_clean_between(cli, edit_hardware, simulator):
+    def sim(side, **environment):
+        size = "--rows", side, "--cols", side
+        return cli("sim", *size, "--bench", "array", "--sim", simulator, **environment)
+
+    intact = edit_hardware()
+    for side in 4, 8:
+        result = sim(side, **intact)
+        assert result.returncode == 0, result.stdout + result.stderr
+        assert f"{side}x{side} fused" in result.stdout
+
+    broken = edit_hardware(*BROKEN_PE)
+    result = sim(4, **broken)
+    assert result.returncode == 1
+    report = re.search(
+        r"FAIL: .* element \[\d+, \d+\] differs.*\n"
+        r" +A\[\d+, :\] +bf16( [0-9a-f]{4}){4}\n +W\[:, \d+\] +bf16( [0-9a-f]{4}){4}\n"
+        r" +RTL +(?P<rtl>0x[0-9a-f]{8}) .*\n +golden +(?P<golden>0x[0-9a-f]{8}) .*\n",
+        result.stdout,
+    )
+    assert report["rtl"] != report["golden"]
+
+    _, *arguments = shlex.split(re.search("replay: (.*)", result.stdout)[1])
+    replayed = cli(*arguments, **broken)
+    assert replayed.returncode == 1
+    assert report[0] in replayed.stdout
+
+
+def test_the_replay_line_speaks_make_under_make(cli, edit_hardware):
+    broken = edit_hardware(*BROKEN_PE) | {"MAKELEVEL": "1"}
+    result = cli("sim", "--rows=4", "--cols=2", "--bench=array", "--seed=5", "--json", **broken)
+    assert json.loads(result.stdout)["replay"] == (
+        "make sim ROWS=4 COLS=2 ARITHMETIC=fused ACCUMULATOR_DEPTH=512 SIM=icarus SEED=5 "
+        "BENCH=array WAVES=1"
+    )
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("file", "old", "new", "bench"), FAULTS)
+def test_each_planted_fault_is_caught(file, old, new, bench, cli, edit_hardware):
+    arithmetic = "ieee" if "ieee" in file else "fused"
+    arguments = "--rows=4", "--cols=3", f"--arithmetic={arithmetic}", f"--bench={bench}", "--json"
+    result = cli("sim", *arguments, **edit_hardware(file, old, new))
+    assert json.loads(result.stdout)["passed"] is False
+    assert result.returncode == 1

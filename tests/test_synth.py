@@ -1,0 +1,63 @@
+"""Synthesis and place-and-route, through the command."""
+
+import json
+import re
+
+import pytest
+
+from mxu_fpga.floorplan import multiplier_sites
+
+
+def synth(cli, *arguments):
+    result = cli("synth", *arguments, "--json")
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+@pytest.mark.parametrize("family", ["ecp5", "ice40", "xilinx", "gowin"])
+def test_each_family_maps_the_unit(cli, family):
+    report = synth(cli, "--rows=2", "--cols=2", "--family", family)
+    assert report["stage"] == "synthesized"
+    assert report["total"]["multipliers"] == 4
+    assert report["parts"]["accumulators"]["rams"] >= 2
+    assert {"PEs: scale half", "PEs: sum half", "normalisers", "result queue"} < {*report["parts"]}
+    assert report["total"]["luts"] == sum(part["luts"] for part in report["parts"].values())
+
+
+def test_a_fused_pe_is_small_as_placed(cli):
+    fused = synth(cli, "--block=pe", "--rows=16", "--pnr")
+    ieee = synth(cli, "--block=pe", "--arithmetic=ieee", "--pnr")
+    assert 150 < fused["luts_per_pe"] <= 260 < ieee["luts_per_pe"] / 2
+
+
+def test_pnr_pins_multipliers_and_accounts_for_every_cell(cli, tmp_path):
+    result = cli("synth", "--rows=2", "--cols=1", "--pnr")
+    folder = tmp_path / re.search("Files +(.*)", result.stdout)[1]
+    assert re.search(r"Fmax .* MHz \(target 100 MHz met", result.stdout)
+    assert re.search(r"Critical path .*\n +from +\S+\n +to +\S+", result.stdout)
+
+    def luts(row):
+        return int(re.search(rf"{row} +([\d,]+)", result.stdout)[1].replace(",", ""))
+
+    used = json.loads((folder / "timing.json").read_text())["utilization"]
+    assert luts("  total") + luts("not in the total") == used["TRELLIS_COMB"]["used"]
+    (top,) = json.loads((folder / "routed.json").read_text())["modules"].values()
+    placed = {
+        (int(re.search(r"pe_(\d+)", name)[1]), 0): cell["attributes"]["NEXTPNR_BEL"]
+        for name, cell in top["cells"].items()
+        if cell["type"] == "MULT18X18D"
+    }
+    assert placed == multiplier_sites(2, 1)
+
+
+def test_every_grid_that_fits_gets_distinct_sites():
+    for rows in range(1, 129):
+        for cols in range(1, min(128, 156 // rows) + 1):
+            assert len(set(multiplier_sites(rows, cols).values())) == rows * cols
+
+
+@pytest.mark.long
+def test_the_default_unit_routes_at_100_mhz(cli):
+    report = synth(cli, "--pnr")
+    assert report["fmax_mhz"] >= 100
+    assert report["peak_gflops"] == pytest.approx(2 * 64 * report["fmax_mhz"] / 1000)
