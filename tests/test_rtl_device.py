@@ -141,7 +141,7 @@ def test_a_device_outlives_a_killed_simulator_and_bad_input():
 
 
 def test_open_refuses_what_it_does_not_know():
-    with pytest.raises(mxu.InputError, match="no device is called 'gpu'.*rtl"):
+    with pytest.raises(mxu.InputError, match=r"no device is called 'gpu'.*rtl"):
         mxu.open("gpu")
     with pytest.raises(mxu.ConfigError, match=r"mxu\.Config"):
         mxu.open("rtl", (4, 4))

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -39,7 +40,10 @@ def save_settings(folder: Path, config: Config, seed: int, jobs: Sequence[Operan
     settings = {"config": asdict(config), "seed": seed, "bf16_results": narrow}
     (folder / _SETTINGS).write_text(json.dumps(settings))
     for n, job in enumerate(jobs):
-        np.savez(folder / f"job{n}.npz", a=job.a, w=job.w, **{} if job.c is None else {"c": job.c})
+        matrices: dict[str, Any] = {"a": job.a, "w": job.w} | (
+            {} if job.c is None else {"c": job.c}
+        )
+        np.savez(folder / f"job{n}.npz", **matrices)
 
 
 def load_settings(folder: Path) -> tuple[Config, int]:

@@ -1,10 +1,12 @@
 """What crosses the matrix unit's boundary. docs/interface.md is the user's view of it."""
 
+import enum
+
 from amaranth.hdl import ShapeLike
-from amaranth.lib import data, enum, stream
+from amaranth.lib import data, stream
 
 
-class Start(enum.Enum, shape=2):  # type: ignore[call-arg]
+class Start(enum.Enum):
     """What each row's tile sums are added to."""
 
     NOTHING = 0
@@ -12,7 +14,7 @@ class Start(enum.Enum, shape=2):  # type: ignore[call-arg]
     INITIAL = 2  # The next beat of the `initial` stream: a row of C.
 
 
-class Finish(enum.Enum, shape=2):  # type: ignore[call-arg]
+class Finish(enum.Enum):
     """Where each row's totals go."""
 
     ACCUMULATOR = 0

@@ -35,7 +35,7 @@ async def rounder(dut: Any) -> None:
     start_clock(dut.clk)
     inputs = {dut.rounder_x: fp32_bits(x)}
     (got,) = await play(dut.clk, inputs, {dut.rounder_y: Bf16Rounder().latency}, COUNT)
-    compare("bf16 rounder", got << 16, to_bf16(x), lambda n: {"x": fp32_text(x[n])})
+    compare("bf16 rounder", got << np.uint32(16), to_bf16(x), lambda n: {"x": fp32_text(x[n])})
 
 
 @cocotb.test()

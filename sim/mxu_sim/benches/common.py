@@ -1,7 +1,7 @@
 """What all benches share: settings, clock, random numbers, and reporting a mismatch."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -88,7 +88,7 @@ def dot_operands(a: Floats, w: Floats, c: Floats | None = None) -> Callable[...,
 
 
 async def play(
-    clock: Any, inputs: dict[Any, Sequence[int]], outputs: dict[Any, int], count: int
+    clock: Any, inputs: dict[Any, Any], outputs: dict[Any, int], count: int
 ) -> list[NDArray[np.uint32]]:
     """Give each input a value a cycle, and collect `count` from each output after its latency."""
     collected: dict[Any, list[int]] = {port: [] for port in outputs}

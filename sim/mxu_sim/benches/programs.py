@@ -43,7 +43,7 @@ def random_program(rng: np.random.Generator, config: Config, length: int, span: 
         first = int(rng.integers(span - height + 1))
         hold = n < length - 1 and rng.random() < 0.7
 
-        k = int(rng.choice([config.rows, rng.integers(config.rows) + 1]))
+        k = config.rows if rng.random() < 0.5 else int(rng.integers(config.rows)) + 1
         w = stimulus.bf16_matrix(rng, kind, (k, config.cols)) if held is None else held
         a = stimulus.bf16_matrix(rng, kind, (height, len(w)))
         noise = np.full((height, config.rows - len(w)), np.nan, np.float32)
