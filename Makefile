@@ -15,9 +15,10 @@ Targets (each sets up what it needs):
 
 Variables (on the make command line):
   ROWS COLS ARITHMETIC ACCUMULATOR_DEPTH   the hardware, for sim, synth, pnr and verilog
+  LANES BUS_BITS SCRATCHPAD_KIB            the rest of the core, for the same
   SIM SEED WAVES A W BENCH                 for sim; SIM is icarus or verilator
   BLOCK FAMILY                             for synth and pnr; pnr also takes SEED and MHZ
-  FAMILY OUT                               for verilog
+  BLOCK FAMILY OUT                         for verilog
   PYTHON                                   the Python that creates .venv
 
 Examples:
@@ -29,7 +30,8 @@ endef
 
 # Values count only from the command line, since a name like A may be in the environment by
 # accident. They reach the shell as "$arg_NAME", so that neither it nor make evaluates them.
-OPTIONS := ROWS COLS ARITHMETIC ACCUMULATOR_DEPTH SIM SEED WAVES A W BENCH BLOCK FAMILY MHZ OUT PYTHON
+OPTIONS := ROWS COLS ARITHMETIC ACCUMULATOR_DEPTH LANES BUS_BITS SCRATCHPAD_KIB \
+	SIM SEED WAVES A W BENCH BLOCK FAMILY MHZ OUT PYTHON
 typed = $(if $(findstring command line,$(origin $1)),$(value $1))
 $(foreach name,$(OPTIONS),$(eval export arg_$(name) := $$(call typed,$(name))))
 flag = $(if $(arg_$2),--$1="$$arg_$2")
@@ -39,7 +41,8 @@ unexport $(OPTIONS) MAKEFLAGS MFLAGS
 MAKEOVERRIDES :=
 
 config = $(call flag,rows,ROWS) $(call flag,cols,COLS) $(call flag,arithmetic,ARITHMETIC) \
-	$(call flag,accumulator-depth,ACCUMULATOR_DEPTH)
+	$(call flag,accumulator-depth,ACCUMULATOR_DEPTH) $(call flag,lanes,LANES) \
+	$(call flag,bus-bits,BUS_BITS) $(call flag,scratchpad-kib,SCRATCHPAD_KIB)
 synth = synth $(config) $(call flag,block,BLOCK) $(call flag,family,FAMILY)
 waves = $(if $(filter-out 0 1,$(arg_WAVES)),$(error WAVES must be 0 or 1)) \
 	$(if $(filter 1,$(arg_WAVES)),--waves)
@@ -67,7 +70,8 @@ pnr: $(READY)
 	@$(MXU) $(synth) --pnr $(call flag,seed,SEED) $(call flag,mhz,MHZ)
 
 verilog: $(READY)
-	@$(MXU) verilog $(config) $(call flag,family,FAMILY) -o "$${arg_OUT:-build/verilog}"
+	@$(MXU) verilog $(config) $(call flag,block,BLOCK) $(call flag,family,FAMILY) \
+		-o "$${arg_OUT:-build/verilog}"
 
 doctor: $(READY)
 	@$(MXU) doctor

@@ -79,8 +79,7 @@ def test_the_replay_line_speaks_make_under_make(cli, edit_hardware):
     broken = edit_hardware(*BROKEN_PE) | {"MAKELEVEL": "1"}
     result = cli("sim", "--rows=4", "--cols=2", "--bench=array", "--seed=5", "--json", **broken)
     assert json.loads(result.stdout)["replay"] == (
-        "make sim ROWS=4 COLS=2 ARITHMETIC=fused ACCUMULATOR_DEPTH=512 SIM=icarus SEED=5 "
-        "BENCH=array WAVES=1"
+        "make sim ROWS=4 COLS=2 SIM=icarus SEED=5 BENCH=array WAVES=1"
     )
 
 

@@ -2,33 +2,41 @@
 
 import argparse
 from collections.abc import Callable
+from dataclasses import fields
+from typing import Any
 
 from mxu import Config
 
-_DEFAULT = Config()
+_MEANINGS = {
+    "rows": "rows of PEs, along K",
+    "cols": "columns of PEs, along N",
+    "arithmetic": "fused or ieee",
+    "accumulator_depth": "rows of accumulators",
+    "lanes": "of the core's vector unit",
+    "bus_bits": "width of the core's AXI4 bus",
+    "scratchpad_kib": "size of the core's scratchpad",
+}
 
 
 def add_config(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("hardware")
-    for flag, meaning in {
-        "rows": "rows of PEs, along K",
-        "cols": "columns of PEs, along N",
-        "accumulator-depth": "rows of accumulators",
-    }.items():
-        default = getattr(_DEFAULT, flag.replace("-", "_"))
+    for field in fields(Config):
+        number = field.name != "arithmetic"
         group.add_argument(
-            f"--{flag}", type=int, default=default, metavar="N", help=f"{meaning} ({default})"
+            f"--{field.name.replace('_', '-')}",
+            type=int if number else str,
+            metavar="N" if number else "KIND",
+            help=f"{_MEANINGS[field.name]} ({field.default or 'to suit the array'})",
         )
-    group.add_argument(
-        "--arithmetic",
-        default=_DEFAULT.arithmetic,
-        metavar="KIND",
-        help=f"fused or ieee ({_DEFAULT.arithmetic})",
-    )
+
+
+def config_flags(args: argparse.Namespace) -> dict[str, Any]:
+    """The fields of `Config` that the user gave."""
+    return {name: value for name in _MEANINGS if (value := getattr(args, name)) is not None}
 
 
 def config_from(args: argparse.Namespace) -> Config:
-    return Config(args.rows, args.cols, args.arithmetic, accumulator_depth=args.accumulator_depth)
+    return Config(**config_flags(args))
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
@@ -53,4 +61,7 @@ seed = whole_number(0, 2**31 - 1)
 
 def slug(config: Config) -> str:
     """The configuration, as part of a folder's name."""
-    return f"{config.rows}x{config.cols}-{config.arithmetic}-{config.accumulator_depth}"
+    usual = Config(config.rows, config.cols)
+    sizes = [name for name in list(_MEANINGS)[3:] if getattr(config, name) != getattr(usual, name)]
+    unusual = "".join(f"-{name}{getattr(config, name)}" for name in sizes)
+    return f"{config.rows}x{config.cols}-{config.arithmetic}{unusual}"

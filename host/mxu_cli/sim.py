@@ -92,7 +92,7 @@ def _summarise(
         },
     }
     if not last.passed:
-        summary |= {"failure": last.tally.failures[0], "replay": _replay(args, config, last.bench)}
+        summary |= {"failure": last.tally.failures[0], "replay": _replay(args, last.bench)}
     elif last.tally.product:
         m, k, n = last.tally.product
         stats = count(config, last.tally.product_cycles, m * k * n)
@@ -100,9 +100,9 @@ def _summarise(
     return summary
 
 
-def _replay(args: argparse.Namespace, config: Config, bench: str) -> str:
+def _replay(args: argparse.Namespace, bench: str) -> str:
     """The command that repeats a failure with waves on, in the form that the user is using."""
-    settings = asdict(config) | {"sim": args.sim, "seed": args.seed}
+    settings = options.config_flags(args) | {"sim": args.sim, "seed": args.seed}
     settings |= {"bench": bench} if args.a is None else {"a": args.a, "w": args.w}
     if "MAKELEVEL" in os.environ:
         return shlex.join(

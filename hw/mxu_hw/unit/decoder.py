@@ -5,10 +5,11 @@ from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 
 from mxu import Config
+from mxu._isa.instructions import Finish, Start
 from mxu_hw.arithmetic.formats import Bf16, lanes
 from mxu_hw.block import Block
 from mxu_hw.ram import address_width
-from mxu_hw.unit.ports import Command, Finish, Start, packets
+from mxu_hw.unit.ports import Command, packets
 from mxu_hw.unit.ticket import Action, ticket
 
 

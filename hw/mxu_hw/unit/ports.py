@@ -1,32 +1,17 @@
 """What crosses the matrix unit's boundary. docs/interface.md is the user's view of it."""
 
-import enum
-
 from amaranth.hdl import ShapeLike
 from amaranth.lib import data, stream
 
-
-class Start(enum.Enum):
-    """What each row's tile sums are added to."""
-
-    NOTHING = 0
-    ACCUMULATOR = 1
-    INITIAL = 2  # The next beat of the `initial` stream: a row of C.
-
-
-class Finish(enum.Enum):
-    """Where each row's totals go."""
-
-    ACCUMULATOR = 0
-    FP32 = 1  # To the `results` stream.
-    BF16 = 2  # The same, rounded to bf16, in the upper half of each lane.
+from mxu._isa.instructions import Finish, Start
 
 
 class Command(data.Struct):
     """Multiply the next packet of activations by the next tile of weights.
 
     Row n of the packet uses the accumulators at `address + n`. With `hold_weights`, the following
-    command uses this tile too. `reserved` must be zero.
+    command uses this tile too. `reserved` must be zero. A bf16 result is in the upper half of its
+    lane.
     """
 
     address: 16

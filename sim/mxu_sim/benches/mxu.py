@@ -126,7 +126,7 @@ async def reset_in_mid_run(dut: Any) -> None:
     """Nothing of an abandoned job comes out, or spoils the next one."""
     rng = random_for("reset_in_mid_run")
     driver = await Driver.start(dut)
-    for cycles in ROWS // 2 + 2, ROWS + UNIT.latency // 2, ROWS + UNIT.latency + 8:
+    for cycles in ROWS // 2 + 3, ROWS + UNIT.latency // 2, ROWS + UNIT.latency + 8:
         for tile in schedule(random_job(rng, "raw", (20, ROWS, 3 * COLS)), CONFIG, UNIT.spacing):
             driver.send(tile)
         await ClockCycles(dut.aclk, cycles)

@@ -1,0 +1,280 @@
+"""The instructions. Encoder, decoder, hardware layouts, assembler and docs all follow from these.
+
+An instruction is 256 bits: the opcode in the lowest six, then its fields in the order written
+here, then zeros. Addresses, strides and lengths count 16-bit words. An fp32 value is two words, the
+low half first, and may start at any word.
+"""
+
+import enum
+from dataclasses import MISSING, dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+VERSION = 1
+INSTRUCTION_BYTES = 32
+OPCODE_BITS = 6
+"""Opcode 0 is illegal, so that blank memory halts. 32 and up are kept for links between cores."""
+REGISTERS = 16
+REGISTER_BITS = 4
+LOOP_DEPTH = 8
+BANK_SHIFT = 22
+"""Scratchpad bank n starts at address n << BANK_SHIFT, whatever its size."""
+SCRATCHPAD_ADDRESS_BITS = 24
+MEMORY_ADDRESS_BITS = 32
+FURTHEST_WAIT = 7
+
+
+class Queue(enum.IntEnum):
+    LOAD = 0
+    MATRIX = 1
+    VECTOR = 2
+    STORE = 3
+
+
+class Start(enum.Enum):
+    """What a matrix product is added to."""
+
+    NOTHING = 0
+    ACCUMULATOR = 1
+    INITIAL = 2  # The matrix C.
+
+
+class Finish(enum.Enum):
+    """Where a matrix product's totals go."""
+
+    ACCUMULATOR = 0
+    FP32 = 1
+    BF16 = 2
+
+
+class Operation(enum.Enum):
+    COPY = 0
+    ADD = 1
+    SUBTRACT = 2
+    MULTIPLY = 3
+    MIN = 4
+    MAX = 5
+    LESS = 6
+    LESS_EQUAL = 7
+    EQUAL = 8
+    SELECT = 9
+    EXP = 10
+    LOG = 11
+    RECIPROCAL = 12
+    RSQRT = 13
+    ROW_SUM = 14
+    ROW_MAX = 15
+
+
+BINARY = frozenset(
+    op for op in Operation if Operation.ADD.value <= op.value <= Operation.SELECT.value
+)
+"""The operations that read `b`."""
+REDUCTIONS = frozenset({Operation.ROW_SUM, Operation.ROW_MAX})
+
+
+class Format(enum.Enum):
+    FP32 = 0
+    BF16 = 1
+
+    @property
+    def words(self) -> int:
+        return 2 if self is Format.FP32 else 1
+
+
+class Spread(enum.Enum):
+    """How a vector operand covers the rows × cols elements."""
+
+    FULL = 0
+    PER_ROW = 1  # One value a row. For one value a column, use FULL with a stride of 0.
+    IMMEDIATE = 2
+
+
+class Address(NamedTuple):
+    """A constant plus a register, modulo the size of the field. Register 0 is always zero."""
+
+    offset: int = 0
+    register: int = 0
+
+
+def _field(bits: int, doc: str, default: Any = MISSING, *, least: int = 0) -> Any:
+    return field(default=default, metadata={"bits": bits, "doc": doc, "least": least})
+
+
+def _count(doc: str, bits: int = 16, default: Any = MISSING) -> Any:
+    return _field(bits, doc, default, least=1)
+
+
+def _scratchpad(doc: str, default: Any = MISSING) -> Any:
+    return _field(SCRATCHPAD_ADDRESS_BITS + REGISTER_BITS, doc, default)
+
+
+def _stride(of: str) -> Any:
+    return _field(16, f"From one row of {of} to the next", 0)
+
+
+def _wait(queue: str) -> Any:
+    doc = f"Start only once at most this many earlier {queue} instructions are unfinished"
+    return _field(FURTHEST_WAIT.bit_length(), doc, FURTHEST_WAIT)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Instruction:
+    opcode: ClassVar[int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Begin(Instruction):
+    """Halts as illegal unless the core has this version of the instruction set."""
+
+    opcode = 1
+    version: int = _field(16, "The version that the program was written for", VERSION)
+
+
+@dataclass(frozen=True, kw_only=True)
+class End(Instruction):
+    """Waits for every queue to finish, and then halts."""
+
+    opcode = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loop(Instruction):
+    """Repeats the instructions up to the matching `next`. Loops nest 8 deep."""
+
+    opcode = 3
+    count: int = _count("How many times")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Next(Instruction):
+    """Closes the innermost loop."""
+
+    opcode = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Set(Instruction):
+    """Sets a 32-bit register to `value`, less the bits in `clear`. All are zero at the start."""
+
+    opcode = 5
+    register: int = _count("The register to set", REGISTER_BITS)
+    value: Address = _field(MEMORY_ADDRESS_BITS + REGISTER_BITS, "A constant plus a register")
+    clear: int = _field(MEMORY_ADDRESS_BITS, "Bits to clear, as for a ring of buffers", 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Queued(Instruction):
+    """An instruction that runs from one of the four queues, each of which finishes in order."""
+
+    queue: ClassVar[Queue]
+    wait_load: int = _wait("load")
+    wait_matrix: int = _wait("matrix")
+    wait_vector: int = _wait("vector")
+    wait_store: int = _wait("store")
+
+    @property
+    def waits(self) -> tuple[int, int, int, int]:
+        """In the order of `Queue`."""
+        return self.wait_load, self.wait_matrix, self.wait_vector, self.wait_store
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transfer(Queued):
+    scratchpad: Address = _scratchpad("The first word in the scratchpad")
+    scratchpad_stride: int = _stride("the scratchpad")
+    scratchpad_plane_stride: int = _field(16, "From one plane in the scratchpad to the next", 0)
+    memory: Address = _field(
+        MEMORY_ADDRESS_BITS + REGISTER_BITS, "The first word in memory, from the window's base"
+    )
+    memory_stride: int = _field(MEMORY_ADDRESS_BITS, "From one row in memory to the next", 0)
+    memory_plane_stride: int = _field(
+        MEMORY_ADDRESS_BITS, "From one plane in memory to the next", 0
+    )
+    words: int = _count("Words in a row")
+    rows: int = _count("Rows in a plane", default=1)
+    planes: int = _count("Planes", default=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Load(Transfer):
+    """Copies planes of rows of words from memory to the scratchpad."""
+
+    opcode = 8
+    queue = Queue.LOAD
+
+
+@dataclass(frozen=True, kw_only=True)
+class Store(Transfer):
+    """Copies planes of rows of words from the scratchpad to memory."""
+
+    opcode = 9
+    queue = Queue.STORE
+
+
+@dataclass(frozen=True, kw_only=True)
+class Matmul(Queued):
+    """Adds A·W to nothing, the accumulators or C; and keeps the totals, or writes them to Y."""
+
+    opcode = 10
+    queue = Queue.MATRIX
+    y: Address = _scratchpad("Y, m by n; unused if `finish` is `accumulator`", Address())
+    y_stride: int = _stride("Y")
+    a: Address = _scratchpad("A, m by k, bf16")
+    a_stride: int = _stride("A")
+    w: Address = _scratchpad("W, k by n, bf16")
+    w_stride: int = _stride("W")
+    c: Address = _scratchpad("C, m by n, fp32; used only if `start` is `initial`", Address())
+    c_stride: int = _stride("C")
+    m: int = _count("Rows of A", 13)
+    k: int = _count("Columns of A", 13)
+    n: int = _count("Columns of W", 13)
+    start: Start = _field(2, "What the product is added to", Start.NOTHING)
+    finish: Finish = _field(2, "Where the totals go", Finish.FP32)
+    accumulator: int = _field(16, "The first of the m × ⌈n / cols⌉ accumulator rows used", 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Vector(Queued):
+    """Computes Y from A and B in fp32, element by element or a row at a time."""
+
+    opcode = 11
+    queue = Queue.VECTOR
+    y: Address = _scratchpad("Y, rows by cols; one value a row for `row_sum` and `row_max`")
+    y_stride: int = _stride("Y")
+    a: Address = _scratchpad("A; unused if it is the immediate", Address())
+    a_stride: int = _stride("A")
+    b: Address = _scratchpad(
+        "B; unused if it is the immediate or the operation has none", Address()
+    )
+    b_stride: int = _stride("B")
+    rows: int = _count("Rows", default=1)
+    cols: int = _count("Elements in a row")
+    operation: Operation = _field(6, "What to compute")
+    y_format: Format = _field(2, "Y's format; bf16 rounds to nearest even", Format.FP32)
+    a_format: Format = _field(2, "A's format", Format.FP32)
+    b_format: Format = _field(2, "B's format", Format.FP32)
+    a_spread: Spread = _field(2, "How A covers the elements", Spread.FULL)
+    b_spread: Spread = _field(2, "How B covers the elements", Spread.FULL)
+    immediate: int = _field(32, "The bits of an fp32 constant", 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transpose(Queued):
+    """Writes the transpose of a matrix of 16-bit words."""
+
+    opcode = 12
+    queue = Queue.VECTOR
+    y: Address = _scratchpad("Y, cols by rows")
+    y_stride: int = _stride("Y")
+    a: Address = _scratchpad("A, rows by cols")
+    a_stride: int = _stride("A")
+    rows: int = _count("Rows of A")
+    cols: int = _count("Columns of A")
+
+
+INSTRUCTIONS = Begin, End, Loop, Next, Set, Load, Store, Matmul, Vector, Transpose
+
+
+def bank(number: int) -> int:
+    """The address of a scratchpad bank's first word."""
+    return number << BANK_SHIFT
