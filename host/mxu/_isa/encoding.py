@@ -54,7 +54,7 @@ def encode(instructions: Iterable[Instruction]) -> bytes:
 
 @lru_cache(maxsize=1 << 14)
 def decode(code: bytes) -> Instruction:
-    """One instruction. Raises `InputError` with the reason exactly where the core finds it illegal."""
+    """One instruction. Raises `InputError`, with the reason, for any that the core refuses."""
     word = int.from_bytes(code, "little")
     opcode = word % (1 << OPCODE_BITS)
     kind = next((kind for kind in INSTRUCTIONS if kind.opcode == opcode), None)
@@ -86,10 +86,11 @@ def _decode_field(kind: type[Instruction], field: Field, word: int) -> Any:
 
 
 def _encode_one(instruction: Instruction) -> bytes:
+    kind: type = type(instruction)
     word = instruction.opcode
-    for field in fields_of(type(instruction)):
+    for field in fields_of(kind):
         value = getattr(instruction, field.name)
-        what = f"{mnemonic(type(instruction))} {field.name}"
+        what = f"{mnemonic(kind)} {field.name}"
         if field.type is not int and not isinstance(value, field.type):
             raise InputError(f"{what} must be of type {field.type.__name__}, not {shown(value)}")
         if field.type is Address:
