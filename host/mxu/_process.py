@@ -19,11 +19,13 @@ def run_tool(
     doing: str,
     log: Path,
     timeout: float,
+    own_log: Path | None = None,
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
 ) -> None:
     """Run `command` with its output in `log`. `doing` names the step, as in "compiling X".
 
+    `own_log` is a better place to look after a failure, if the tool got as far as writing it.
     The tool and all its children are ended on a timeout or an interrupt.
     """
     with log.open("wb") as output, waiting(doing) as tick:
@@ -52,10 +54,11 @@ def run_tool(
                 os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
     if process.returncode:
+        log = own_log if own_log and own_log.exists() else log
         raise ToolError(f"{doing} failed: {_first_complaint(log, process.returncode)}; see {log}")
 
 
 def _first_complaint(log: Path, status: int) -> str:
     lines = [line.strip() for line in log.read_text(errors="replace").splitlines() if line.strip()]
-    errors = [line for line in lines if re.search(r"error\b", line, re.IGNORECASE)]
+    errors = [line for line in lines if re.search(r"error(:|-| \d)", line, re.IGNORECASE)]
     return (errors[0] if errors else lines[-1] if lines else f"exit status {status}")[:200]

@@ -21,7 +21,7 @@ from mxu_hw.block import Block, Library
 _SCRIPT = (
     "read_rtlil design.il; proc -norom; memory_collect; "
     "attrmap -remove src; attrmap -modattr -remove src -remove top -remove generator; "
-    "write_verilog -norename design.v"
+    "write_verilog design.v"
 )
 _PORT = re.compile(r"(?m)^(?P<kind> *wire .* (in|out)put) \d+(?P<rest> .*\\(?P<name>\S+))$")
 

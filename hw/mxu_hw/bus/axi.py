@@ -1,0 +1,48 @@
+"""The two buses as bundles of streams, seen from the master.
+
+Every burst is INCR, has ID 0 and moves whole aligned beats, so those signals are left out here.
+"""
+
+from amaranth.hdl import ShapeLike
+from amaranth.lib import data, enum, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+ADDRESS_BITS = 32
+LITE_BITS = 32
+
+
+class Response(enum.Enum, shape=2):
+    OKAY = 0
+    EXOKAY = 1
+    SLVERR = 2
+    DECERR = 3
+
+
+def axi(data_bits: int) -> wiring.Signature:
+    """`addr` counts bytes, and `len` is one less than the beats. No burst crosses 4 KiB."""
+    return wiring.Signature(
+        {
+            "ar": Out(channel(addr=ADDRESS_BITS, len=8)),
+            "r": In(channel(data=data_bits, resp=Response, last=1)),
+            "aw": Out(channel(addr=ADDRESS_BITS, len=8)),
+            "w": Out(channel(data=data_bits, strb=data_bits // 8, last=1)),
+            "b": In(channel(resp=Response)),
+        }
+    )
+
+
+def axi_lite(address_bits: int) -> wiring.Signature:
+    return wiring.Signature(
+        {
+            "ar": Out(channel(addr=address_bits)),
+            "r": In(channel(data=LITE_BITS, resp=Response)),
+            "aw": Out(channel(addr=address_bits)),
+            "w": Out(channel(data=LITE_BITS, strb=LITE_BITS // 8)),
+            "b": In(channel(resp=Response)),
+        }
+    )
+
+
+def channel(**fields: ShapeLike) -> stream.Signature:
+    """A stream whose payload has these fields."""
+    return stream.Signature(data.StructLayout(fields))
