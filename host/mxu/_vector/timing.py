@@ -1,0 +1,14 @@
+"""The hardware's latencies, restated for those who may not import it. A test compares the two."""
+
+from mxu._isa.instructions import Operation
+from mxu._vector.tables import FUNCTIONS
+
+
+def latency(operation: Operation, lanes: int) -> int:
+    """Cycles from a beat to its result; for a reduction, from the final beat of the row."""
+    tree_levels = (lanes - 1).bit_length()
+    if operation is Operation.ROW_SUM:
+        return 16 + 2 * tree_levels
+    if operation is Operation.ROW_MAX:
+        return 14 + tree_levels
+    return 23 if operation in FUNCTIONS else 12
