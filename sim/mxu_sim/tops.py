@@ -9,6 +9,7 @@ from mxu_hw.arithmetic.rounding import Bf16Rounder
 from mxu_hw.array.arrays import make_array
 from mxu_hw.block import Block, SideBySide
 from mxu_hw.unit.axi import AxiMxu
+from mxu_hw.vector.datapath import VectorDatapath
 
 
 def arithmetic_units(config: Config) -> SideBySide:
@@ -20,5 +21,6 @@ TOPS: dict[str, Callable[[Config], Block]] = {
     "array": make_array,
     "mxu": AxiMxu,
     "matrices": AxiMxu,
+    "vector": lambda config: VectorDatapath(config.lanes),
 }
 """Each bench's name, which is also that of its module, and its design."""

@@ -42,7 +42,7 @@ def exp(x: Floats) -> Exact:
 
 
 def log(x: Floats) -> Exact:
-    """With x = 2**e * (1 + u), this is log(2**e) + u * curve, which stays accurate as u vanishes."""
+    """With x = 2**e * (1 + u), this is log(2**e) + u * curve, accurate however small u is."""
     fraction = fractions(x)
     halved = fraction >> FRACTION_BITS - 1
     biased = np.minimum(exponents(x) + halved, 0xFF)

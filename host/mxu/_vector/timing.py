@@ -8,7 +8,7 @@ def latency(operation: Operation, lanes: int) -> int:
     """Cycles from a beat to its result; for a reduction, from the final beat of the row."""
     tree_levels = (lanes - 1).bit_length()
     if operation is Operation.ROW_SUM:
-        return 16 + 2 * tree_levels
+        return 15 + 2 * tree_levels
     if operation is Operation.ROW_MAX:
         return 14 + tree_levels
     return 23 if operation in FUNCTIONS else 12

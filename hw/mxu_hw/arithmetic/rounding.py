@@ -28,7 +28,14 @@ def round_to_fp32(p: Pipeline) -> None:
         exponent=p.exponent - p.shift,
         sign=Mux(p.zero & ~p.special, p.zero_sign, p.sign),
     )
+    round_normalised(p)
 
+
+def round_normalised(p: Pipeline) -> None:
+    """Add the stage that rounds `p.normal`, the bits after a leading one, to the fp32 `p.result`.
+
+    The pipeline must also hold the result's biased `exponent`, `sign`, `zero`, `special` and `nan`.
+    """
     kept = width(Fp32, "fraction")
     fraction, half, below = p.normal[-kept:], p.normal[-kept - 1], p.normal[: -kept - 1]
     # One binade under the normal range, IEEE 754 rounds a bit higher up. The result is then normal

@@ -1,0 +1,38 @@
+"""An operation, decoded into the static switches that steer every lane."""
+
+from typing import Any
+
+from amaranth import Value
+from amaranth.hdl import ValueLike
+from amaranth.lib import data
+
+from mxu._isa.instructions import BINARY, REDUCTIONS, Operation
+from mxu._vector.tables import FUNCTIONS
+from mxu_hw.layout import pack
+
+# Each switch, and the operations that turn it on.
+_SWITCHES = {
+    "uses_b": BINARY - {Operation.SELECT},
+    "adds": {Operation.ADD, Operation.SUBTRACT},
+    "compares": {Operation.LESS, Operation.LESS_EQUAL, Operation.EQUAL},
+    "true_if_less": {Operation.LESS, Operation.LESS_EQUAL},
+    "true_if_equal": {Operation.LESS_EQUAL, Operation.EQUAL},
+    "makes_term": {*FUNCTIONS, Operation.ROW_SUM},
+    "uses_scale": {Operation.EXP, Operation.ROW_SUM},
+    "function": set(FUNCTIONS),
+    "uses_product": {*FUNCTIONS, Operation.MULTIPLY},
+    "reduces": REDUCTIONS,
+} | {operation.name.lower(): {operation} for operation in Operation}
+
+Controls = data.StructLayout(dict.fromkeys(_SWITCHES, 1))
+
+
+def decode(operation: ValueLike) -> Any:
+    code = Value.cast(operation)
+    return pack(
+        Controls,
+        **{
+            name: code.matches(*sorted(member.value for member in members))
+            for name, members in _SWITCHES.items()
+        },
+    )

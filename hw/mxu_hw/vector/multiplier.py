@@ -1,0 +1,77 @@
+"""A lane's wide multiplier, which serves MULTIPLY and finishes each of the four functions."""
+
+from typing import Any
+
+from amaranth import Cat, Const, Mux, Value
+from amaranth.lib.wiring import In, Out
+
+from mxu._vector.tables import LOG_FRACTION_BITS, MAGNITUDE_BITS
+from mxu_hw.arithmetic.formats import BIAS, Fp32
+from mxu_hw.layout import pack
+from mxu_hw.pipeline import Pipeline, Pipelined
+from mxu_hw.vector.controls import Controls
+from mxu_hw.vector.functions import Factors
+from mxu_hw.vector.rounder import Tag, Unrounded
+
+_LIMB = 18  # The width of an FPGA's multiplier.
+
+
+class LaneMultiplier(Pipelined):
+    """`y` is `a * b` for MULTIPLY, and otherwise what `factors` ask, `latency` cycles later."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            {
+                "controls": In(Controls),
+                "a": In(Fp32),
+                "b": In(Fp32),
+                "factors": In(Factors),
+                "y": Out(Unrounded),
+            }
+        )
+        a, b, factors, multiply = self.a, self.b, self.factors, self.controls.multiply
+        self.pipeline = p = Pipeline(base=factors.base, subtract=factors.subtract)
+
+        p.stage(
+            x=Mux(multiply, left_aligned(Cat(a.fraction, 1), len(factors.factor)), factors.factor),
+            w=Mux(multiply, left_aligned(Cat(b.fraction, 1), len(factors.curve)), factors.curve),
+            tag=Tag(Mux(multiply, _product_tag(a, b), factors.tag)),
+            has_base=~multiply & factors.has_base,
+        )
+
+        product_width = len(p.x) + len(p.w)
+        x_low, x_high, w_low, w_high = p.x[:_LIMB], p.x[_LIMB:], p.w[:_LIMB], p.w[_LIMB:]
+        p.stage(
+            outer=Cat(x_low * w_low, x_high * w_high),
+            low_by_high=x_low * w_high,
+            high_by_low=x_high * w_low,
+        )
+
+        p.stage(inner=p.low_by_high + p.high_by_low)
+
+        product = Cat(p.outer[:_LIMB], p.outer[_LIMB:] + p.inner)[:product_width]
+        p.stage(product=product[-MAGNITUDE_BITS:])
+
+        # The term is truncated, so its ones' complement is as near to its negative as can be.
+        term = Cat(p.product[-LOG_FRACTION_BITS:], Const(0, len(p.base) - LOG_FRACTION_BITS))
+        p.stage(total=(p.base + (term ^ p.subtract.replicate(len(term))))[: len(term)])
+
+        magnitude = Mux(p.has_base, left_aligned(p.total, MAGNITUDE_BITS), p.product)
+        p.drive(self.y, pack(Unrounded, magnitude=magnitude, tag=p.tag))
+
+
+def left_aligned(value: Value, bits: int) -> Value:
+    return value.shift_left(bits - len(value))
+
+
+def _product_tag(a: Fp32, b: Fp32) -> Any:
+    sign, zero, special = a.sign ^ b.sign, a.is_zero | b.is_zero, a.is_special | b.is_special
+    return pack(
+        Tag,
+        exponent=a.exponent + b.exponent - BIAS,
+        sign=sign,
+        zero_sign=sign,
+        zero=zero,
+        special=special,
+        nan=a.is_nan | b.is_nan | zero & special,
+    )

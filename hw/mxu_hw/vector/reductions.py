@@ -1,0 +1,131 @@
+"""What joins the lanes: a tree and an accumulator for a row's maximum, and again for its sum."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Signal, Value, signed
+from amaranth.lib import data
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from mxu._vector.tables import MAGNITUDE_BITS
+from mxu._vector.terms import TERM_FRACTION_BITS
+from mxu_hw.arithmetic.formats import Fp32, lanes, width
+from mxu_hw.block import Block
+from mxu_hw.delay import taps
+from mxu_hw.layout import pack
+from mxu_hw.pipeline import Pipeline
+from mxu_hw.vector.lane import Term
+from mxu_hw.vector.rounder import Tag, Unrounded
+
+
+class RowMaximum(Block):
+    """`largest` is a row's maximum from `latency` cycles after its `last` beat.
+
+    It holds until `latency` cycles after the next row's first beat. With `unsigned`, it is the
+    largest magnitude. NaN beats everything. Subnormals are left for the caller to flush.
+    """
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self.latency = exact_log2(count) + 2
+        super().__init__(
+            {
+                "unsigned": In(1),
+                "valid": In(1),
+                "last": In(1),
+                "live": In(count),
+                "x": In(lanes(Fp32, count)),
+                "largest": Out(Fp32),
+            }
+        )
+
+    def build(self, m: Module) -> None:
+        p = Pipeline(live=self.live)
+        # Without its sign, NaN compares as larger than Inf.
+        elements = [Fp32(x) for x in self.x]
+        nodes = [Fp32(Cat(x.magnitude, x.sign & ~x.is_nan & ~self.unsigned)) for x in elements]
+        nodes = _level(p, nodes)
+        while len(nodes) > 1:
+            # The live lanes are a prefix, so a subtree is live if its first lane is.
+            live = p.live[:: self.count // len(nodes)]
+            pairs = zip(nodes[::2], nodes[1::2], live[1::2], strict=True)
+            nodes = _level(p, [Fp32(Mux(on & _beats(y, x), y, x)) for x, y, on in pairs])
+        m.d.comb += p.comb
+        m.d.sync += p.sync
+
+        valid, starting = _track_rows(m, self.valid, self.last, p.depth)
+        best = Signal(Fp32, reset_less=True)
+        m.d.sync += best.eq(Mux(valid & (starting | _beats(nodes[0], best)), nodes[0], best))
+        m.d.comb += self.largest.eq(best)
+
+
+class RowTotal(Block):
+    """`total` is the sum of a row's terms, in the cycle `latency` after its `last` beat.
+
+    `scale` comes with the terms. A dead lane's term must be zero.
+    """
+
+    def __init__(self, count: int) -> None:
+        self.latency = exact_log2(count) + 2
+        super().__init__(
+            {
+                "valid": In(1),
+                "last": In(1),
+                "scale": In(width(Fp32, "exponent")),
+                "terms": In(data.ArrayLayout(Term, count)),
+                "total": Out(Unrounded),
+            }
+        )
+
+    def build(self, m: Module) -> None:
+        p = Pipeline(scale=self.scale)
+        nodes = [term.value for term in self.terms]
+        infinities = [Cat(term.plus_inf, term.minus_inf) for term in self.terms]
+        while len(nodes) > 1:
+            nodes = [x + y for x, y in zip(nodes[::2], nodes[1::2], strict=True)]
+            infinities = [x | y for x, y in zip(infinities[::2], infinities[1::2], strict=True)]
+            registers = _level(p, nodes + infinities)
+            nodes, infinities = registers[: len(nodes)], registers[len(nodes) :]
+
+        valid, starting = _track_rows(m, self.valid, self.last, p.depth)
+        running = Signal(signed(MAGNITUDE_BITS + 1), reset_less=True)
+        seen = Signal(2, name="infinities_seen", reset_less=True)
+        m.d.sync += [
+            running.eq(Mux(valid, Mux(starting, 0, running) + nodes[0], running)),
+            seen.eq(Mux(valid, Mux(starting, 0, seen) | infinities[0], seen)),
+        ]
+        p.stage()
+
+        digits, negative, (plus_inf, minus_inf) = running[:-1], running[-1], seen
+        tag = pack(
+            Tag,
+            exponent=p.scale + (MAGNITUDE_BITS - 2 - TERM_FRACTION_BITS),
+            sign=minus_inf | negative & ~plus_inf,
+            special=plus_inf | minus_inf,
+            nan=plus_inf & minus_inf,
+        )
+        magnitude = (digits ^ negative.replicate(len(digits))) + negative
+        p.stage(total=pack(Unrounded, magnitude=magnitude, tag=tag))
+        m.d.comb += [*p.comb, self.total.eq(p.total)]
+        m.d.sync += p.sync
+
+
+def _beats(x: Fp32, y: Fp32) -> Value:
+    """Whether x is the larger, with +0 above -0. Either answer will do if they are the same."""
+    return Mux(x.sign ^ y.sign, y.sign, (x.magnitude > y.magnitude) ^ x.sign)
+
+
+def _level(p: Pipeline, nodes: list[Any]) -> list[Any]:
+    """End a stage by registering one level of a tree."""
+    named = {f"node_{n}": node for n, node in enumerate(nodes)}
+    p.stage(**named)
+    return [getattr(p, name) for name in named]
+
+
+def _track_rows(m: Module, valid: Value, last: Value, cycles: int) -> tuple[Value, Value]:
+    """Whether a beat arrives, `cycles` later; and whether that beat would start a row."""
+    valid = taps(m, "valid", valid, cycles, reset=True)[-1]
+    last = taps(m, "last", last, cycles)[-1]
+    starting = Signal(init=1)
+    m.d.sync += starting.eq(Mux(valid, last, starting))
+    return valid, starting
