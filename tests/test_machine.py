@@ -104,6 +104,13 @@ def test_a_chain_of_matmuls_is_one_golden_product(rng, arithmetic, start, finish
     assert_bank(machine, 3, expected)
 
 
+def test_a_lone_negative_zero_stays_negative():
+    machine, tiny = Machine(CONFIG), bf16_bits(np.float32([[2.0**-100]]))
+    fields = put(machine, "a", 0, tiny) | put(machine, "w", 1, tiny | 0x8000)
+    run(machine, Matmul(**fields, **put(machine, "y", 3, np.float32([[1]])), m=1, k=1, n=1))
+    assert_bank(machine, 3, np.float32([[-0.0]]))
+
+
 def test_accumulators_hold_one_tile_of_columns_after_another():
     machine, w = Machine(CONFIG), np.float32([[1, 2, 3, 4]])
     fields = put(machine, "a", 0, bf16_bits(np.float32([[1], [10]])))
