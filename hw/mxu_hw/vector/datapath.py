@@ -22,7 +22,7 @@ class VectorDatapath(Block):
 
     `operation` and `to_bf16` must be set 2 cycles before an instruction's first beat, and held
     until its last result has left. A beat's result leaves `latency(operation)` cycles after it,
-    in the lanes of `y_write`, which is 0 unless `y_valid`. With `to_bf16`, a lane's lower half is 0.
+    in the lanes of `y_write`, which is 0 unless `y_valid`. `to_bf16` makes each lower half 0.
 
     `live` is a non-empty prefix of the lanes, and the others may hold anything. A reduction gives
     one result, in lane 0, for the beat that has `last`. ROW_SUM takes each row twice: first to find
@@ -75,7 +75,7 @@ class VectorDatapath(Block):
         summing = self.valid & c.row_sum & self.second_pass
         scale = maximum.largest.exponent
         m.d.comb += [
-            maximum.unsigned.eq(c.row_sum),
+            maximum.absolute.eq(c.row_sum),
             maximum.valid.eq(self.valid & c.reduces & ~self.second_pass),
             maximum.last.eq(self.last),
             maximum.live.eq(self.live),
@@ -101,17 +101,20 @@ class VectorDatapath(Block):
                 self.y[n].eq(lane.y),
             ]
 
-        gives = self.valid & (~c.reduces | self.last & (self.second_pass | c.row_max))
+        gives, writes = Signal(), Signal(self.lanes)
         selected = Cat(~c.select | ~Fp32(b).is_zero for b in self.b)
-        writes = Mux(c.reduces, 1, self.live & selected)
-        almost_valid = self._almost_out(m, c, "gives", gives, reset=True)
-        almost_written = self._almost_out(m, c, "writes", writes, reset=False)
+        m.d.comb += [
+            gives.eq(self.valid & (~c.reduces | self.last & (self.second_pass | c.row_max))),
+            writes.eq(Mux(c.reduces, 1, self.live & selected)),
+        ]
+        almost_valid = self._almost_out(m, c, gives, reset=True)
+        almost_written = self._almost_out(m, c, writes, reset=False)
         m.d.sync += [
             self.y_valid.eq(almost_valid),
             self.y_write.eq(Mux(almost_valid, almost_written, 0)),
         ]
 
-    def _almost_out(self, m: Module, c: Any, name: str, value: Value, *, reset: bool) -> Value:
+    def _almost_out(self, m: Module, c: Any, value: Signal, *, reset: bool) -> Value:
         """`value`, one cycle before the result of its beat leaves.
 
         The operation chooses where a value enters the chain and not where it leaves, so nothing
@@ -122,7 +125,9 @@ class VectorDatapath(Block):
             entries[self.latency(operation)] |= c[operation.name.lower()]
         late = Const(0)
         for cycles in range(max(entries), 1, -1):
-            register = Signal(len(value), name=f"{name}_in_{cycles - 1}", reset_less=not reset)
+            register = Signal(
+                len(value), name=f"{value.name}_in_{cycles - 1}", reset_less=not reset
+            )
             m.d.sync += register.eq(
                 Mux(entries[cycles], value, late) if cycles in entries else late
             )

@@ -21,7 +21,7 @@ from mxu_hw.vector.rounder import Tag, Unrounded
 class RowMaximum(Block):
     """`largest` is a row's maximum from `latency` cycles after its `last` beat.
 
-    It holds until `latency` cycles after the next row's first beat. With `unsigned`, it is the
+    It holds until `latency` cycles after the next row's first beat. With `absolute`, it is the
     largest magnitude. NaN beats everything. Subnormals are left for the caller to flush.
     """
 
@@ -30,7 +30,7 @@ class RowMaximum(Block):
         self.latency = exact_log2(count) + 2
         super().__init__(
             {
-                "unsigned": In(1),
+                "absolute": In(1),
                 "valid": In(1),
                 "last": In(1),
                 "live": In(count),
@@ -43,7 +43,7 @@ class RowMaximum(Block):
         p = Pipeline(live=self.live)
         # Without its sign, NaN compares as larger than Inf.
         elements = [Fp32(x) for x in self.x]
-        nodes = [Fp32(Cat(x.magnitude, x.sign & ~x.is_nan & ~self.unsigned)) for x in elements]
+        nodes = [Fp32(Cat(x.magnitude, x.sign & ~x.is_nan & ~self.absolute)) for x in elements]
         nodes = _level(p, nodes)
         while len(nodes) > 1:
             # The live lanes are a prefix, so a subtree is live if its first lane is.
