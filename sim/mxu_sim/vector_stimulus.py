@@ -68,7 +68,7 @@ def corner_rows(operation: Operation) -> list[Row]:
 
 def _clustered(rng: np.random.Generator, length: int) -> Floats:
     """Values within reach of one another, of which the first two may cancel."""
-    top = rng.choice([3, 127, 254, rng.integers(1, 255)])
+    top = rng.choice([3, 127, 254, int(rng.integers(1, 255))])
     below = rng.integers(rng.choice([1, 4, 36]), size=length)
     row = _with_exponents(rng, np.maximum(top - below, 0))
     if length > 2 and rng.random() < 0.4:

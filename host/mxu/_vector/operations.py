@@ -57,7 +57,8 @@ def _row_sum(a: Floats) -> NDArray[np.float64]:
     total = terms(a, scale).sum(axis=1, keepdims=True).astype(np.float64)
     exact = np.ldexp(total, (scale - BIAS - TERM_FRACTION_BITS).astype(np.int32))
     specials = np.where(np.isfinite(a), 0, a).sum(axis=1, keepdims=True)
-    return np.where(specials == 0, exact, specials)
+    y: NDArray[np.float64] = np.where(specials == 0, exact, specials)
+    return y
 
 
 _RULES: dict[Operation, Callable[..., NDArray[Any]]] = {

@@ -27,7 +27,7 @@ class RowMaximum(Block):
 
     def __init__(self, count: int) -> None:
         self.count = count
-        self.latency = exact_log2(count) + 2
+        self.latency: int = exact_log2(count) + 2
         super().__init__(
             {
                 "absolute": In(1),
@@ -66,7 +66,7 @@ class RowTotal(Block):
     """
 
     def __init__(self, count: int) -> None:
-        self.latency = exact_log2(count) + 2
+        self.latency: int = exact_log2(count) + 2
         super().__init__(
             {
                 "valid": In(1),

@@ -26,8 +26,9 @@ from mxu_sim.benches.common import (
 )
 
 LANES = CONFIG.lanes
-ELEMENTS = 400
+ELEMENTS = 250 + 50 * LANES
 """For each operation."""
+LONGEST_ROW = 65_535
 _SETTLING_CYCLES = 2
 
 
@@ -166,6 +167,16 @@ async def corners(dut: Any) -> None:
         rows = vector_stimulus.corner_rows(operation)
         slots: list[Beat | None] = [x for a, b in rows for x in beats_of(operation, False, a, b)]
         await run(dut, operation, False, slots)
+    checkpoint()
+
+
+@cocotb.test()
+async def largest_sums(dut: Any) -> None:
+    """The longest row of the largest terms, if there are lanes enough for that to be quick."""
+    await start(dut)
+    row = np.full(min(16 * LANES**2, LONGEST_ROW), np.nextafter(np.float32(2), np.float32(0)))
+    beats = [beat for x in (row, -row) for beat in beats_of(Operation.ROW_SUM, False, x, x)]
+    await run(dut, Operation.ROW_SUM, False, list(beats))
     checkpoint()
 
 
