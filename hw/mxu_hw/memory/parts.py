@@ -1,0 +1,128 @@
+"""SDRAM chips, and the timing of the pads and wires that lead to them."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from mxu import ConfigError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Part:
+    """A ×16 SDR SDRAM with four banks. Times are in nanoseconds."""
+
+    row_bits: int
+    column_bits: int
+    cas_latency: int
+    power_up: float
+    """From a stable clock to the first command."""
+    initial_refreshes: int
+    t_ck: float
+    """The shortest clock period."""
+    t_rcd: float
+    t_rp: float
+    t_ras: float
+    t_rc: float
+    t_rrd: float
+    t_wr: float
+    t_rfc: float
+    t_mrd: float
+    t_refi: float
+    """The average time from one refresh to the next."""
+    t_ac: float
+    """From a clock edge until the next word of read data is valid."""
+    t_oh: float
+    """From a clock edge until this word of read data stops being valid."""
+    fewest_cycles: int = 2
+    """tWR, tRRD and tMRD last this many cycles however slow the clock is."""
+
+    @property
+    def size_bytes(self) -> int:
+        return 2 * 4 << self.row_bits + self.column_bits
+
+
+SDRAM_32MB = Part(
+    row_bits=13,
+    column_bits=9,
+    cas_latency=3,
+    power_up=200_000,
+    initial_refreshes=8,
+    t_ck=7.5,
+    t_rcd=21,
+    t_rp=21,
+    t_ras=45,
+    t_rc=68,
+    t_rrd=15,
+    t_wr=15,
+    t_rfc=70,
+    t_mrd=15,
+    t_refi=64e6 / 8192,
+    t_ac=5.4,
+    t_oh=2.5,
+)
+"""No faster in any figure than a 133 MHz MT48LC16M16, IS42S16160, AS4C16M16 or W9825G6."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pads:
+    """What the top level puts between the controller and a chip whose clock it inverts.
+
+    Attributes:
+        output_registers: Registers after each of the controller's outputs.
+        input_registers: Registers before `dq_in`.
+        falling_edge: The register at the data pins samples on the clock's falling edge.
+        round_trip: The least and the most nanoseconds that the clock takes to reach the chip
+            and its data to come back to that register, with its hold and setup times.
+    """
+
+    output_registers: int = 1
+    input_registers: int = 1
+    falling_edge: bool = False
+    round_trip: tuple[float, float] = (3.0, 7.0)
+
+
+class Sampling(NamedTuple):
+    """`cycles` pass from the edge that puts READ on the pins to the one that samples its data."""
+
+    cycles: float
+    setup_ns: float
+    hold_ns: float
+
+    @property
+    def margin_ns(self) -> float:
+        return min(self.setup_ns, self.hold_ns)
+
+
+def sampling(part: Part, clock_hz: float, pads: Pads) -> Sampling:
+    """The best edge, of the kind that `pads` uses, on which to sample read data."""
+    period = 1e9 / clock_hz
+    soonest, latest = pads.round_trip
+    # The chip sees READ half a cycle after it was launched.
+    opens = (part.cas_latency - 0.5) * period + part.t_ac + latest
+    closes = (part.cas_latency + 0.5) * period + part.t_oh + soonest
+    edges = [part.cas_latency + n + pads.falling_edge / 2 for n in range(4)]
+    choices = [Sampling(edge, edge * period - opens, closes - edge * period) for edge in edges]
+    return max(choices, key=lambda choice: choice.margin_ns)
+
+
+def choose_pads(part: Part, clock_hz: float) -> Pads:
+    """The usual pads, sampling on whichever edge leaves more margin."""
+    choices = Pads(), Pads(falling_edge=True)
+    return max(choices, key=lambda pads: sampling(part, clock_hz, pads).margin_ns)
+
+
+def read_latency(part: Part, clock_hz: float, pads: Pads) -> int:
+    """Cycles from READ on the controller's `command` to its first word on `dq_in`."""
+    megahertz = f"{clock_hz / 1e6:g} MHz"
+    if not 10e6 <= clock_hz <= 1e9 / part.t_ck:
+        raise ConfigError(f"the SDRAM needs 10 to {1e3 / part.t_ck:.0f} MHz, not {megahertz}")
+    if pads.output_registers < 0 or pads.input_registers < pads.falling_edge:
+        raise ConfigError(f"{pads} has too few registers")
+    best = sampling(part, clock_hz, pads)
+    if best.margin_ns < 0:
+        edge = "falling" if pads.falling_edge else "rising"
+        raise ConfigError(
+            f"at {megahertz} every {edge} edge misses the SDRAM's read data by "
+            f"{-best.margin_ns:.1f} ns or more; sample on the other edge, or change the clock"
+        )
+    return pads.output_registers + math.floor(best.cycles) + pads.input_registers - 1
