@@ -1,0 +1,41 @@
+"""The CRC-32 of Ethernet and zlib, a byte a cycle."""
+
+from amaranth import Cat, Module, Signal
+from amaranth.lib.crc.catalog import CRC32_ISO_HDLC
+from amaranth.lib.wiring import In, Out
+
+from mxu_hw.block import Block
+
+_BITS = CRC32_ISO_HDLC.crc_width
+
+
+class Checksum(Block):
+    """`crc` covers each `valid` byte since `clear`. `matches` says that they end in their CRC."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            {"byte": In(8), "valid": In(1), "clear": In(1), "crc": Out(_BITS), "matches": Out(1)}
+        )
+
+    def build(self, m: Module) -> None:
+        crc = CRC32_ISO_HDLC(data_width=8)
+        remainder = Signal(_BITS, init=crc.compute(b"") ^ CRC32_ISO_HDLC.xor_output)
+        leaving = Signal(8)
+        m.d.comb += [
+            leaving.eq(remainder[:8] ^ self.byte),
+            self.crc.eq(remainder ^ CRC32_ISO_HDLC.xor_output),
+            self.matches.eq(remainder == crc.residue()),
+        ]
+
+        # A CRC is linear, so each bit that leaves the remainder adds a fixed pattern to the rest.
+        patterns = [crc.compute([1 << n]) ^ crc.compute([0]) for n in range(8)]
+        added = Cat(
+            Cat(
+                bit for bit, pattern in zip(leaving, patterns, strict=True) if pattern >> n & 1
+            ).xor()
+            for n in range(_BITS)
+        )
+        with m.If(self.clear):
+            m.d.sync += remainder.eq(remainder.init)
+        with m.Elif(self.valid):
+            m.d.sync += remainder.eq(remainder[8:] ^ added)
