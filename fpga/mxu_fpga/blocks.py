@@ -6,9 +6,10 @@ from mxu import Config, InputError
 from mxu_hw.array.fused_pe import ScalePE, SumPE
 from mxu_hw.array.ieee_pe import IeeePE
 from mxu_hw.block import Block, SideBySide
+from mxu_hw.core.axi import AxiCore
 from mxu_hw.unit.axi import AxiMxu
 
-BLOCKS = ("pe", "mxu")
+BLOCKS = ("pe", "mxu", "core")
 DESIGN = "design"
 """The instance name of a block inside its harness."""
 HARNESS = "harness"
@@ -23,6 +24,17 @@ _PARTS = {
     r"\barray\.": "skew and delay buffers",
     r"\baccumulators\.": "accumulators",
     r"\bqueue\.": "result queue",
+    r"\bmatrix\.": "matrix unit's feed",
+    r"\bscratchpad\.": "scratchpad",
+    r"\btransposer\.": "transposer",
+    r"\bdatapath\.": "vector lanes",
+    r"\bvector\.": "vector unit's feed",
+    r"\bengine\.load\.": "load unit",
+    r"\bengine\.store\.": "store unit",
+    r"\bsequencer\.": "sequencer",
+    r"\bqueues\.": "queues",
+    r"\bport\.": "bus port",
+    r"\bregisters\.|\bcounters\.": "registers and counters",
     r"": "control and input registers",
 }
 PART_ORDER = (*_PARTS.values(), HARNESS)
@@ -41,4 +53,6 @@ def make_block(name: str, config: Config) -> tuple[Block, int]:
         return SideBySide(whole_pe=IeeePE()), 1
     if name == "mxu":
         return AxiMxu(config), config.rows * config.cols
+    if name == "core":
+        return AxiCore(config), config.rows * config.cols
     raise InputError(f"block must be one of {', '.join(BLOCKS)}, not {name!r}")

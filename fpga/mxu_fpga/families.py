@@ -69,7 +69,8 @@ ECP5 = Family(
 
 ICE40 = Family(
     "ice40",
-    "synth_ice40 -noflatten -dsp",
+    # yosys loses a multiplier if it packs two registers after it, so it may pack none.
+    "opt_clean; setattr -set keep 1 t:$mul %co3 w:* %i; synth_ice40 -noflatten -dsp",
     "iCE40UP5K",
     Area(5_280, 5_280, 8, 30),
     {

@@ -15,12 +15,16 @@ NETLIST = "netlist.json"
 
 # Each distinct module is mapped once, however many copies there are. That keeps the run short and
 # the area of each part exact. These are inlined first, because they shrink in their surroundings.
-_INLINED = "t:mxu_ram_* t:mxu_delay_* t:mxu_weight_loader t:mxu_hazard_guard mxu_ieee_pe*"
+_INLINED = (
+    "t:mxu_ram_* t:mxu_delay_* t:mxu_fifo_* t:mxu_skid_* t:mxu_weight_loader t:mxu_hazard_guard "
+    "mxu_ieee_pe*"
+)
 
 
 def script(top: str, family: Family) -> list[str]:
     """The yosys commands that map the file `top`.v."""
     return [
+        'logger -werror "Driver-driver conflict"',  # yosys would go on, with a wrong netlist.
         f"read_verilog {top}.v",
         f"hierarchy -check -top {top}",
         "proc",

@@ -7,12 +7,14 @@ from mxu import golden
 from mxu._config import Config
 from mxu._device import Device, Stats, open
 from mxu._errors import ConfigError, InputError, MxuError, ToolError
+from mxu._memory import Memory
 
 __all__ = [
     "Config",
     "ConfigError",
     "Device",
     "InputError",
+    "Memory",
     "MxuError",
     "Stats",
     "ToolError",

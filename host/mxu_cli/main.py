@@ -10,9 +10,9 @@ from types import FrameType
 from typing import NoReturn
 
 from mxu import MxuError
-from mxu_cli import doctor, matmul, sim, synth, verilog
+from mxu_cli import asm, doctor, matmul, sim, synth, verilog
 
-_COMMANDS = sim, matmul, synth, verilog, doctor
+_COMMANDS = sim, matmul, synth, verilog, asm, doctor
 
 
 class _Parser(argparse.ArgumentParser):

@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from typing import Any, Self, TypeVar
 
-from amaranth import Instance, Module, Value
+from amaranth import DomainRenamer, Instance, Module, Value
 from amaranth.lib import wiring
 
 
@@ -71,9 +71,9 @@ class Library(ABC):
 AnyBlock = TypeVar("AnyBlock", bound=Block)
 
 
-def add(m: Module, name: str, block: AnyBlock) -> AnyBlock:
-    """Make `block` a submodule, and name the wires on its ports after it."""
-    m.submodules[name] = block
+def add(m: Module, name: str, block: AnyBlock, *, domain: str = "sync") -> AnyBlock:
+    """Make `block` a submodule, clocked by `domain`, and name the wires on its ports after it."""
+    m.submodules[name] = block if domain == "sync" else DomainRenamer(domain)(block)
     for port, (_, signal) in block.ports().items():
         signal.name = f"{name}_{port}"
     return block

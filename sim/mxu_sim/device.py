@@ -1,85 +1,98 @@
-"""The `rtl` device: the generated Verilog, compiled by Verilator."""
+"""The `rtl` device: the core's generated Verilog, compiled by Verilator."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator
+import mmap
+import os
+import tempfile
+from collections.abc import Sequence
+from typing import BinaryIO
 
 import numpy as np
 
-from mxu import Config, Device, ToolError
-from mxu._formats import Floats
-from mxu._operands import Operands
-from mxu._progress import counting
-from mxu_hw.unit.axi import AxiMxu
-from mxu_sim.streams import Simulator, build_simulator
-from mxu_sim.tiling import Tile, schedule, store
+from mxu import Config, InputError, Memory
+from mxu._isa.instructions import Queue
+from mxu._isa.registers import Register
+from mxu._memory import bytes_per_cycle, settled
+from mxu._runtime.driver import Driver
+from mxu._runtime.target import Job, Outcome, Spans, Words
+from mxu_sim.pipe import Simulator, Trouble, build_simulator
 
-_PE_CYCLES_PER_BATCH = 1 << 20  # A fraction of a second, whatever the array's size.
-_CYCLES_PER_BATCH = 1 << 14
+_PE_CYCLES_PER_POLL = 1 << 22  # A fraction of a second, whatever the array's size.
+_CYCLES_PER_POLL = 1 << 16
+_TRACE_DELAY = 1
 
 
-class RtlDevice(Device):
-    """`stall_percent` makes every stream stall at random, which changes the cycles and no bit."""
+class RtlTarget(Driver):
+    """The core against `memory`. If the simulator dies, the next call starts another."""
 
-    def __init__(self, config: Config, *, stall_percent: int = 0) -> None:
-        super().__init__(config)
-        top = AxiMxu(config)
-        self._unit = top.unit
-        self._program = build_simulator(top)
-        self._stall_percent = stall_percent
-        self._simulator: Simulator | None = None
+    source = "simulated"
+
+    def __init__(self, address: str, config: Config | None, memory: Memory | None) -> None:
+        if address:
+            raise InputError("the rtl device takes no address")
+        self.config = config or Config()
+        self.memory = settled(memory, self.config)
+        self._program = build_simulator(self.config)
+        self._file = _unnamed_file()
+        self._file.truncate(self.memory.size)
+        self._words = np.frombuffer(mmap.mmap(self._file.fileno(), self.memory.size), "<u2")
+        self._trouble = Trouble()
+        self._traced = False
+        self._last_write = 0
+        self._running: Simulator | None = None
+        self.identify(self.config)
+
+    @property
+    def simulator(self) -> Simulator:
+        if not (self._running and self._running.stop.alive):
+            self._running = Simulator(self._program, self._file.fileno(), self.memory.size)
+            self._running.write(Register.INTERRUPT_ENABLE.address, 1)
+            self.make_trouble(self._trouble)
+        return self._running
+
+    def make_trouble(self, trouble: Trouble) -> None:
+        self._trouble = trouble
+        rate = bytes_per_cycle(self.memory, self.config)
+        self.simulator.set_memory(rate, self.memory.latency, trouble)
+
+    def read(self, address: int, words: int) -> Words:
+        return self._words[address : address + words].copy()
+
+    def write(self, address: int, words: Words) -> None:
+        self._words[address : address + len(words)] = words
+
+    def read_registers(self, address: int, count: int) -> list[int]:
+        return [self.simulator.read(address + 4 * n) for n in range(count)]
+
+    def write_registers(self, pairs: Sequence[tuple[int, int]]) -> None:
+        for address, value in pairs:
+            self.simulator.write(address, value)
+        self._last_write = self.simulator.cycle
+
+    def pause(self, polls: int) -> None:
+        most = min(_CYCLES_PER_POLL, _PE_CYCLES_PER_POLL // (self.config.rows * self.config.cols))
+        self.simulator.run(min(most, 1024 << min(polls, 16)), traced=self._traced)
+
+    def execute(self, job: Job) -> Outcome:
+        self._traced = job.traced
+        self.simulator.events.clear()
+        counters = super().execute(job).counters
+        return Outcome(counters, self._spans() if job.traced else None)
 
     def close(self) -> None:
-        super().close()
-        self._stop()
+        if self._running:
+            self._running.stop()
+        self._file.close()
+        self._words = self._words[:0].copy()
 
-    def _multiply(self, operands: Operands) -> tuple[Floats, int]:
-        self._simulator = self._simulator or Simulator(
-            self._program, self.config, self._unit.latency
-        )
-        try:
-            return self._stream(self._simulator, operands)
-        except BaseException:
-            self._stop()  # It holds half a job. The next call starts another.
-            raise
-
-    def _stream(self, simulator: Simulator, operands: Operands) -> tuple[Floats, int]:
-        config, (m, k, n) = self.config, operands.shape
-        y = np.empty((m, n), np.uint32)
-        places: deque[tuple[slice, slice]] = deque()
-        arrived = np.zeros((0, config.cols), np.uint32)
-        cycles = 0
-        total = m * -(-max(k, 1) // config.rows) * -(-n // config.cols)
-        with counting(f"multiplying on {config} RTL", total, "rows") as advance:
-            for batch, is_last in _batches(schedule(operands, config, self._unit.spacing), config):
-                places.extend(tile.place for tile in batch if tile.place)
-                beats, spent = simulator.run(
-                    batch, ends_job=is_last, stall_percent=self._stall_percent
-                )
-                cycles += spent
-                arrived = np.concatenate([arrived, beats])
-                while places and len(arrived) >= (height := len(y[places[0]])):
-                    store(y, places.popleft(), arrived[:height])
-                    arrived = arrived[height:]
-                advance(sum(len(tile.activations) for tile in batch))
-        if places or len(arrived):
-            raise ToolError("the matrix unit went idle with the wrong number of results")
-        return y.view(np.float32), cycles
-
-    def _stop(self) -> None:
-        if self._simulator:
-            self._simulator.stop()
-        self._simulator = None
+    def _spans(self) -> Spans:
+        events = np.array(self.simulator.events, np.int64)
+        cycles = (events >> 8) - self._last_write - _TRACE_DELAY  # That write started the program.
+        bits = [cycles[events >> bit & 1 == 1].tolist() for bit in range(2 * len(Queue))]
+        return {q: list(zip(bits[q], bits[len(Queue) + q], strict=True)) for q in Queue}
 
 
-def _batches(tiles: Iterable[Tile], config: Config) -> Iterator[tuple[list[Tile], bool]]:
-    """Runs of tiles, each with whether it is the last."""
-    enough = min(_CYCLES_PER_BATCH, _PE_CYCLES_PER_BATCH // (config.rows * config.cols))
-    batch: list[Tile] = []
-    cycles = 0
-    for tile in tiles:
-        if cycles >= enough:
-            yield batch, False
-            batch, cycles = [], 0
-        batch.append(tile)
-        cycles += max(len(tile.activations), config.rows)
-    yield batch, True
+def _unnamed_file() -> BinaryIO:
+    """In RAM where the system allows, so that nothing is ever written to a disk."""
+    if hasattr(os, "memfd_create"):
+        return os.fdopen(os.memfd_create("mxu-memory"), "r+b")
+    return tempfile.TemporaryFile()

@@ -33,7 +33,8 @@ def build(
         raise ToolError(
             f"Verilator cannot build in {cache_dir()}; set MXU_CACHE_DIR, with no spaces"
         )
-    arguments = [*_FLAGS, "--top-module", top, *flags, *sources]
+    files = [name for name in sources if not name.endswith(".h")]
+    arguments = [*_FLAGS, "--top-module", top, *flags, *files]
     settings = [f"CXX={compiler.path}", f"LINK={compiler.path}", f"OPT_FAST={optimise}"]
     settings += ["OPT_SLOW=-O0", "OPT_GLOBAL=-O0"]
 

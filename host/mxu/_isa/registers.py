@@ -1,7 +1,10 @@
 """The core's AXI4-Lite registers and counters."""
 
 import enum
+from dataclasses import asdict
 from typing import NamedTuple
+
+from mxu._config import ARITHMETICS, Config
 
 IDENTITY = int.from_bytes(b"MXU0", "little")
 ADDRESS_BITS = 12
@@ -85,6 +88,12 @@ COUNTERS = {
     "bank_conflicts": "Cycles in which a scratchpad access lost its bank to another",
 }
 """48 bits each, and cleared by a start. `matrix_busy` and the stalls add up to `cycles`."""
+
+
+def config_values(config: Config) -> dict[Register, int]:
+    """What `CONFIG_REGISTERS` hold in a core of this configuration."""
+    values = asdict(config) | {"arithmetic": ARITHMETICS.index(config.arithmetic)}
+    return {register: values[register.name.lower()] for register in CONFIG_REGISTERS}
 
 
 def counter_address(name: str) -> int:

@@ -3,7 +3,8 @@
 Every burst is INCR, has ID 0 and moves whole aligned beats, so those signals are left out here.
 """
 
-from amaranth.hdl import ShapeLike
+from amaranth import Value
+from amaranth.hdl import ShapeLike, ValueLike
 from amaranth.lib import data, enum, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -29,6 +30,19 @@ def axi(data_bits: int) -> wiring.Signature:
             "b": In(channel(resp=Response)),
         }
     )
+
+
+def reads(data_bits: int) -> wiring.Signature:
+    """The half of `axi` that reads."""
+    return wiring.Signature({name: axi(data_bits).members[name] for name in ("ar", "r")})
+
+
+def writes(data_bits: int) -> wiring.Signature:
+    return wiring.Signature({name: axi(data_bits).members[name] for name in ("aw", "w", "b")})
+
+
+def failed(response: ValueLike) -> Value:
+    return (response == Response.SLVERR) | (response == Response.DECERR)
 
 
 def axi_lite(address_bits: int) -> wiring.Signature:

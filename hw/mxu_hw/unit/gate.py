@@ -12,7 +12,7 @@ from mxu_hw.array.grid import slot
 from mxu_hw.block import Block, add
 from mxu_hw.unit.decoder import row
 from mxu_hw.unit.hazard import HazardGuard
-from mxu_hw.unit.ports import packets
+from mxu_hw.unit.ports import Activity, packets
 from mxu_hw.unit.ticket import Action, ticket
 from mxu_hw.unit.weights import WeightLoader
 
@@ -39,6 +39,7 @@ class Gate(Block):
                 "ticket": Out(ticket(config)),
                 "action": Out(Action),
                 "busy": Out(1),
+                "activity": Out(Activity),
                 "bad_weights_last": Out(1),
                 "bad_initial_last": Out(1),
             }
@@ -71,6 +72,14 @@ class Gate(Block):
             self.busy.eq(have_row),
             self.bad_weights_last.eq(loader.bad_last),
             self.bad_initial_last.eq(admit & held.ticket.add_initial & (c.last ^ held.ends_packet)),
+        ]
+
+        m.d.sync += [
+            self.activity.admitted.eq(admit),
+            self.activity.closed.eq(admit & held.ticket.last),
+            self.activity.lacks_weights.eq(have_row & ~loader.available),
+            self.activity.hazard.eq(have_row & guard.blocked),
+            self.activity.lacks_room.eq(have_row & held.action.emit & ~self.room),
         ]
 
         entering = Signal(slot(self.config), reset_less=True)

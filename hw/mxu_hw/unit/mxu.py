@@ -12,7 +12,7 @@ from mxu_hw.layout import pack
 from mxu_hw.unit.accumulators import Accumulators
 from mxu_hw.unit.decoder import Decoder
 from mxu_hw.unit.gate import Gate
-from mxu_hw.unit.ports import Command, Errors, packets
+from mxu_hw.unit.ports import Activity, Command, Errors, packets
 from mxu_hw.unit.results import ResultQueue
 
 
@@ -29,7 +29,8 @@ class Mxu(Block):
     no output depends combinationally on an input.
 
     `idle` is high when every accepted command is complete and its results have been taken.
-    `errors` holds its bits until a reset. docs/interface.md has the details.
+    `errors` holds its bits until a reset. `backlog` makes room for that many more rows of results
+    to wait before the array has to. docs/interface.md has the details.
 
     Attributes:
         latency: Cycles from a row of activations to its result.
@@ -38,12 +39,12 @@ class Mxu(Block):
 
     module_name = "mxu_unit"
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, *, backlog: int = 0) -> None:
         require_config(config)
         self.config = config
         self._array = make_array(config)
         self._accumulators = Accumulators(config, self._array.latency)
-        self._queue = ResultQueue(config.cols, self._accumulators.latency)
+        self._queue = ResultQueue(config.cols, self._accumulators.latency, backlog)
         self.spacing = self._accumulators.spacing
         self.latency = Gate.latency + self._accumulators.latency + self._queue.latency
         super().__init__(
@@ -55,6 +56,7 @@ class Mxu(Block):
                 "results": Out(packets(lanes(Fp32, config.cols))),
                 "idle": Out(1),
                 "errors": Out(Errors),
+                "activity": Out(Activity),
             }
         )
 
@@ -80,6 +82,7 @@ class Mxu(Block):
             queue.push.eq(accumulators.emit),
             queue.last.eq(accumulators.last),
             gate.room.eq(queue.room),
+            self.activity.eq(gate.activity),
         ]
         for col in range(self.config.cols):
             m.d.comb += accumulators.sums[col].eq(array.sums[col])

@@ -30,6 +30,16 @@ class Errors(data.Struct):
     initial_last: 1  # `last` on a row of C disagrees with `last` on its activations.
 
 
+class Activity(data.Struct):
+    """What happened at the array's gate in the last cycle."""
+
+    admitted: 1
+    closed: 1  # The row admitted was the last one of a command that had `last`.
+    lacks_weights: 1  # This and the next two are reasons why a row that was there had to wait.
+    hazard: 1
+    lacks_room: 1
+
+
 def packets(shape: ShapeLike) -> stream.Signature:
     """A stream whose beats have `data`, and `last` on the final beat of a packet."""
     return stream.Signature(data.StructLayout({"data": shape, "last": 1}))

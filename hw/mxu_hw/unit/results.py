@@ -21,13 +21,14 @@ class ResultQueue(Block):
     j cycles after those. Each column has a RAM of its own, written at that column's time and read
     with all the others, so no deskew buffer is needed.
 
-    It is deep enough that `room` stays high for as long as `results` is ready.
+    It is deep enough that `room` stays high for as long as `results` is ready, and for `backlog`
+    rows longer.
     """
 
-    def __init__(self, cols: int, lead: int) -> None:
+    def __init__(self, cols: int, lead: int, backlog: int) -> None:
         self.cols = cols
         self.latency = cols + 2  # From `push` to `results`.
-        self.depth = 1 << ceil_log2(lead + cols + 2 * _ROOM_LAG)
+        self.depth = 1 << ceil_log2(lead + cols + 2 * _ROOM_LAG + backlog)
         super().__init__(
             {
                 "reserve": In(1),

@@ -1,0 +1,107 @@
+"""Predicting a program's cycles, an instruction at a time.
+
+The constants here and in `bus` and `units` are the depths of the hardware's pipelines. The one
+thing left out is a conflict for a bank between two instructions.
+"""
+
+from collections import Counter, deque
+
+from mxu._config import Config
+from mxu._isa.instructions import (
+    INSTRUCTION_BYTES,
+    Begin,
+    End,
+    Load,
+    Loop,
+    Matmul,
+    Next,
+    Queue,
+    Queued,
+    Set,
+    Store,
+    Transpose,
+    Vector,
+)
+from mxu._isa.registers import PROGRAM_ALIGNMENT
+from mxu._isa.sizes import CACHE_LINES, QUEUE_DEPTH
+from mxu._isa.walk import Step
+from mxu._memory import Memory
+from mxu._model.bus import Channel
+from mxu._model.units import MatrixClock, vector_cycles
+from mxu._runtime.target import Outcome, Spans
+
+SEQUENCER_CYCLES = {
+    **dict.fromkeys((Begin, End, Loop, Next), 3),
+    **{Set: 6, Load: 13, Store: 13, Matmul: 14, Vector: 12, Transpose: 11},
+}
+_JUMP = 2
+_RELEASE = 3  # From a dispatch, or from the finish that was waited for, to the start.
+
+
+class Clock:
+    """Give it the steps of one program, in order.
+
+    Attributes:
+        now: When the sequencer is ready for the next step.
+    """
+
+    def __init__(self, config: Config, memory: Memory, *, traced: bool = False) -> None:
+        self.now = 2.0
+        self._config = config
+        self._reads = Channel(config, memory, writes=False)
+        self._writes = Channel(config, memory, writes=True)
+        self._matrix = MatrixClock(config)
+        self._finishes = [deque([0.0] * QUEUE_DEPTH, QUEUE_DEPTH) for _ in Queue]
+        self._cached: dict[int, int] = {}
+        self._pc = -1
+        self._counts: Counter[str] = Counter()
+        self._spans: Spans | None = {queue: [] for queue in Queue} if traced else None
+
+    def add(self, step: Step) -> None:
+        if step.pc != self._pc + 1:
+            self.now += _JUMP
+        self._pc = step.pc
+        line = step.pc * INSTRUCTION_BYTES // PROGRAM_ALIGNMENT
+        if self._cached.get(line % CACHE_LINES) != line:
+            self._cached[line % CACHE_LINES] = line
+            self.now = self._reads.fetch(self.now) + 3
+        self.now += SEQUENCER_CYCLES[type(step.instruction)]
+        self._counts["instructions"] += 1
+        if isinstance(step.instruction, Queued):
+            self._dispatch(step.instruction, step)
+
+    def outcome(self) -> Outcome:
+        """The counters that can be predicted. All but `cycles` are exact."""
+        beat = self._config.bus_bits // 8
+        cycles = max(self.now, *(finishes[-1] + 1 for finishes in self._finishes)) + 2
+        counters = {
+            "cycles": round(cycles),
+            **{name: self._counts[name] for name in ("instructions", "macs", "vector_elements")},
+            "bytes_read": self._reads.beats * beat,
+            "bytes_written": self._writes.beats * beat,
+            "matrix_busy": self._counts["matrix_busy"],
+        }
+        return Outcome(counters, self._spans)
+
+    def _dispatch(self, i: Queued, step: Step) -> None:
+        own = self._finishes[i.queue]
+        self.now = max(self.now, own[0] + 2)
+        awaited = (finishes[-1 - n] for finishes, n in zip(self._finishes, i.waits, strict=True))
+        ready = max(self.now - 1, *awaited) + _RELEASE
+
+        if isinstance(i, Matmul):
+            start = max(ready, self._matrix.accepts)
+            finish = self._matrix.matmul(i, step.regions, start)
+            tiles = -(-i.k // self._config.rows) * -(-i.n // self._config.cols)
+            self._counts.update(macs=i.m * i.k * i.n, matrix_busy=i.m * tiles)
+        elif isinstance(i, Vector | Transpose):
+            start = max(ready, own[-1] + 1)
+            finish = start + vector_cycles(i, step.regions, self._config)
+            self._counts["vector_elements"] += i.rows * i.cols
+        else:
+            channel = self._reads if isinstance(i, Load) else self._writes
+            start = max(ready, channel.accepts)
+            finish = channel.transfer(step.regions["memory"], start)
+        own.append(max(finish, own[-1] + 1))
+        if self._spans is not None:
+            self._spans[i.queue].append((round(start), round(own[-1])))

@@ -1,0 +1,90 @@
+"""How long the matrix and vector units take over an instruction."""
+
+from collections.abc import Mapping
+
+from mxu._config import Config, line_words
+from mxu._isa.instructions import (
+    BANK_SHIFT,
+    Finish,
+    Matmul,
+    Operation,
+    Spread,
+    Start,
+    Transpose,
+    Vector,
+)
+from mxu._isa.regions import Region
+from mxu._isa.sizes import (
+    ACCUMULATOR_SPACING,
+    accesses_per_row,
+    matrix_latency,
+    result_backlog,
+    transposer_side,
+)
+from mxu._vector import latency
+
+_TILES_AHEAD = 18
+_TO_WEIGHTS = 11  # From a matmul's start until its first row of weights reaches the array.
+_VECTOR_OVERHEAD = 12
+_TRANSPOSE_OVERHEAD = 13
+
+
+class MatrixClock:
+    """Follows the array's gate, and the results that queue up behind it.
+
+    Attributes:
+        accepts: When the unit can take its next `matmul`.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self.accepts = 0.0
+        self._config = config
+        self._gate = self._weights = self._written = 0.0  # When each is next free.
+        self._last_pass = 0.0  # When the last pass along N began.
+
+    def matmul(self, i: Matmul, regions: Mapping[str, Region], start: float) -> float:
+        """Returns when it finishes."""
+        config = self._config
+        passes, across = -(-i.k // config.rows), -(-i.n // config.cols)
+        banks = {name: region.start >> BANK_SHIFT for name, region in regions.items()}
+        tile = i.m + config.rows if banks["a"] == banks["w"] else max(i.m, config.rows)
+        each_pass = max(across * tile, ACCUMULATOR_SPACING)
+
+        begin = max(self._gate, max(start + _TO_WEIGHTS, self._weights) + config.rows)
+        if i.start is Start.ACCUMULATOR:
+            begin = max(begin, self._last_pass + ACCUMULATOR_SPACING)
+        extra = 0.0
+        if i.start is Start.INITIAL:
+            reads = accesses_per_row(config) * (i.m if i.c_stride else 1)
+            extra = across * (reads if banks["c"] == banks["a"] else max(0, reads - tile))
+        self._last_pass = begin + (passes - 1) * each_pass + (extra if passes > 1 else 0)
+        end = begin + (passes - 1) * each_pass + extra + (across - 1) * tile + i.m
+        finish = end + 2
+
+        if i.finish is not Finish.ACCUMULATOR:
+            writes = across * i.m
+            if i.finish is Finish.FP32:
+                wide = i.n // config.cols * accesses_per_row(config)
+                writes = i.m * (wide + -(-2 * (i.n % config.cols) // line_words(config)))
+            flight = matrix_latency(config) - 2
+            self._written = max(max(self._written, self._last_pass + flight) + writes, end + flight)
+            held = flight + 2 * result_backlog(config) * writes / (across * i.m)
+            end = max(end, self._written - held - flight)
+            finish = self._written + 3
+
+        self._gate, self._weights = end, end - min(i.m, tile)
+        self.accepts = max(start + passes * across, end - _TILES_AHEAD * tile - _TO_WEIGHTS)
+        return finish
+
+
+def vector_cycles(i: Vector | Transpose, regions: Mapping[str, Region], config: Config) -> int:
+    """From start to finish, if no other unit takes its banks."""
+    if isinstance(i, Transpose):
+        side = transposer_side(config)
+        return (-(-i.rows // side) * -(-i.cols // side) + 1) * side + _TRANSPOSE_OVERHEAD
+    beats = i.rows * -(-i.cols // config.lanes)
+    if "a" in regions and "b" in regions:
+        if regions["a"].start >> BANK_SHIFT == regions["b"].start >> BANK_SHIFT:
+            beats += beats if i.a_spread is i.b_spread is Spread.FULL else i.rows
+    passes = 2 if i.operation is Operation.ROW_SUM else 1
+    return passes * beats + latency(i.operation, config.lanes) + _VECTOR_OVERHEAD

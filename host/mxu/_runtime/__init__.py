@@ -1,0 +1,1 @@
+"""Running programs on a core, real or modelled, and keeping arrays in its memory."""

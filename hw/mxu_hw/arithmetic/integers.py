@@ -1,0 +1,30 @@
+"""Small integer circuits for addresses and masks."""
+
+from amaranth import Cat, Const, Mux, Value
+
+
+def times(x: Value, y: Value | int) -> Value:
+    """`x * y` by shifts and adds, since synthesis spends a whole multiplier on any `*`."""
+    if isinstance(y, int):
+        terms = [x.shift_left(bit) for bit in range(y.bit_length()) if y >> bit & 1]
+    else:
+        terms = [Mux(taken, x, 0).shift_left(bit) for bit, taken in enumerate(y)]
+    return sum(terms[1:], terms[0])
+
+
+def quotient(x: Value, divisor: int) -> Value:
+    """`x // divisor`, as a product with a reciprocal that is precise enough for every `x`."""
+    point = len(x) + divisor.bit_length()
+    return times(x, -(-(1 << point) // divisor))[point:]
+
+
+def lowest(count: Value, width: int) -> Value:
+    """A mask of `width` bits, of which the lowest `count` are set."""
+    return Cat(count > Const(bit) for bit in range(width))
+
+
+def rotated(value: Value, item_bits: int, distance: Value, *, up: bool) -> Value:
+    """Item n moves to n + `distance`, or with `up` false, to n - `distance`; the ends wrap."""
+    for bit, taken in enumerate(distance):
+        value = Mux(taken, value.rotate_left((item_bits << bit) * (1 if up else -1)), value)
+    return value

@@ -1,0 +1,144 @@
+"""All of the core that runs a program, put together. It is held in reset between programs."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Value
+from amaranth.lib import data
+from amaranth.lib.wiring import In, Out, connect
+
+from mxu import Config
+from mxu._isa.instructions import Queue
+from mxu._isa.registers import Cause
+from mxu._isa.sizes import BURSTS_IN_FLIGHT
+from mxu_hw.block import Block, add
+from mxu_hw.bus.axi import axi
+from mxu_hw.core.counters import events
+from mxu_hw.core.layouts import PAGES, PC_BITS, WORD_BITS
+from mxu_hw.core.matrix import Matrix
+from mxu_hw.core.queues import Queues
+from mxu_hw.core.scratchpad import Scratchpad
+from mxu_hw.core.sequencer import Sequencer
+from mxu_hw.core.transfers import Loader, Storer
+from mxu_hw.core.vector import VectorUnit
+from mxu_hw.streams import buffered, feeding, fires, forward, new_stream, offer
+
+
+class Trace(data.Struct):
+    """A bit for each `Queue`, which pulses as one of its instructions starts, or finishes."""
+
+    started: len(Queue)
+    finished: len(Queue)
+
+
+class Engine(Block):
+    """Runs the program at `entry`. Addresses on `bus` count from the window's base.
+
+    It asks to be stopped by a `cause` other than NONE, with the instruction at fault in `pc`.
+    Until then, `pc` is the oldest unfinished transfer, or else where the sequencer is.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        super().__init__(
+            {
+                "entry": In(PC_BITS),
+                "pages": In(PAGES),
+                "bus": Out(axi(config.bus_bits)),
+                "cause": Out(Cause),
+                "pc": Out(PC_BITS),
+                "active": Out(1),
+                "events": Out(events(config)),
+                "trace": Out(Trace),
+            }
+        )
+
+    def build(self, m: Module) -> None:
+        config = self.config
+        sequencer = add(m, "sequencer", Sequencer(config))
+        queues = add(m, "queues", Queues(config))
+        load = add(m, "load", Loader(config))
+        matrix = add(m, "matrix", Matrix(config))
+        vector = add(m, "vector", VectorUnit(config))
+        store = add(m, "store", Storer(config))
+        m.d.comb += [
+            sequencer.entry.eq(self.entry),
+            sequencer.pages.eq(self.pages),
+            queues.waits.eq(sequencer.waits),
+        ]
+        for queue, unit in zip(Queue, (load, matrix, vector, store), strict=True):
+            name = queue.name.lower()
+            connect(m, getattr(sequencer, name), getattr(queues, f"to_{name}"))
+            connect(m, getattr(queues, name), unit.work)
+            m.d.sync += [
+                self.trace.started[queue].eq(fires(unit.work.jobs)),
+                self.trace.finished[queue].eq(unit.work.finished),
+            ]
+
+        # In order of priority. Loads lead, so that the bus never waits for a bank.
+        readers = {"w": matrix.w, "c": matrix.c, "a": matrix.a, "store": store.scratchpad}
+        readers |= {"vector_b": vector.b, "vector_a": vector.a}
+        writers = {"load": load.scratchpad, "y": matrix.y, "vector_y": vector.y}
+        read_words = {name: len(port.data) // WORD_BITS for name, port in readers.items()}
+        write_words = {name: len(port.p.mask) for name, port in writers.items()}
+        scratchpad = add(m, "scratchpad", Scratchpad(config, read_words, write_words))
+        for name, port in (readers | writers).items():
+            connect(m, port, getattr(scratchpad, name))
+
+        self._share_reads(m, sequencer.bus, load.bus)
+        forward(m, store.bus.aw, self.bus.aw)
+        forward(m, store.bus.w, self.bus.w)
+        forward(m, self.bus.b, store.bus.b)
+
+        loading, storing = load.progress, store.progress
+        blames_store = storing.failed | storing.busy & ~loading.busy
+        m.d.sync += [
+            self.pc.eq(Mux(blames_store, storing.pc, Mux(loading.busy, loading.pc, sequencer.pc))),
+            self.cause.eq(Mux(queues.idle, sequencer.cause, Cause.NONE)),
+            self.active.eq(scratchpad.active | sequencer.executed | matrix.activity.admitted),
+        ]
+        with m.If(loading.failed | storing.failed):
+            m.d.sync += self.cause.eq(Cause.BUS_ERROR)
+
+        counted = _stalls(matrix, queues) | {
+            "instructions": sequencer.executed,
+            "macs": matrix.macs,
+            "vector_elements": vector.elements,
+            "fetch_wait": sequencer.fetch_wait,
+            "bank_conflicts": scratchpad.conflict,
+        }
+        m.d.comb += [self.events[name].eq(value) for name, value in counted.items()]
+
+    def _share_reads(self, m: Module, fetch: Any, load: Any) -> None:
+        """Fetches go first. Data comes back in order, so a queue says whose each burst is."""
+        address, r = feeding(m, "read_address", self.bus.ar), self.bus.r
+        asked = new_stream("asked", data.StructLayout({"fetch": 1}))
+        owner = buffered(m, "owner", asked, 2 * BURSTS_IN_FLIGHT)  # So it is never full.
+        offer(m, asked, fires(address), fetch=fetch.ar.valid)
+        m.d.comb += [
+            address.valid.eq(fetch.ar.valid | load.ar.valid),
+            address.payload.eq(Mux(fetch.ar.valid, fetch.ar.payload, load.ar.payload)),
+            fetch.ar.ready.eq(address.ready),
+            load.ar.ready.eq(address.ready & ~fetch.ar.valid),
+            fetch.r.valid.eq(r.valid & owner.p.fetch),
+            load.r.valid.eq(r.valid & ~owner.p.fetch),
+            fetch.r.payload.eq(r.payload),
+            load.r.payload.eq(r.payload),
+            r.ready.eq(owner.valid & (owner.p.fetch | load.r.ready)),
+            owner.ready.eq(fires(r) & r.p.last),
+        ]
+
+
+def _stalls(matrix: Matrix, queues: Queues) -> dict[str, Value]:
+    """Gives every cycle to exactly one counter: the first whose reason applies."""
+    gate = matrix.activity
+    reasons = {
+        "matrix_busy": gate.admitted,
+        "stall_weights": gate.lacks_weights,
+        "stall_hazard": gate.hazard,
+        "stall_results": gate.lacks_room,
+        "stall_operands": matrix.feeding,
+        **{f"stall_{queue.name.lower()}": queues.matrix_waits[queue] for queue in Queue},
+        "stall_empty": 1,
+    }
+    flags = Cat(reasons.values())
+    return {name: flags[n] & ~flags[:n].any() for n, name in enumerate(reasons)}

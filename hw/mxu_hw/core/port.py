@@ -1,0 +1,73 @@
+"""The core's way out to memory, which keeps to the window and to the rules of AXI."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth.lib import data
+from amaranth.lib.wiring import In, Out
+
+from mxu._isa.sizes import BURST_BEATS, BURSTS_IN_FLIGHT
+from mxu_hw.block import Block
+from mxu_hw.bus.axi import ADDRESS_BITS, axi
+from mxu_hw.core.layouts import PAGE_SHIFT, PAGES
+from mxu_hw.nest import Nest
+from mxu_hw.streams import buffered, feeding, fires, new_stream, offer, track
+
+
+class Port(Block):
+    """Passes bursts from `inner` to `outer`, moved to the page `base`, for as long as it is `open`.
+
+    A burst outside the first `pages` pages is never passed, whatever the sequencer has checked.
+    AXI has no way to cancel a burst, so once closed, the port sees its bursts through alone: it
+    discards what is read, and completes writes with no byte enabled. Then it is `quiet`.
+
+    Every signal of `outer` has a register. Bytes that are not enabled are zero.
+    """
+
+    def __init__(self, bus_bits: int) -> None:
+        super().__init__(
+            {
+                "inner": In(axi(bus_bits)),
+                "outer": Out(axi(bus_bits)),
+                "open": In(1),
+                "base": In(ADDRESS_BITS - PAGE_SHIFT),
+                "pages": In(PAGES),
+                "quiet": Out(1),
+            }
+        )
+
+    def build(self, m: Module) -> None:
+        inner, outer = self.inner, self.outer
+        reads, writes = (Signal(range(4 * BURSTS_IN_FLIGHT), name=n) for n in ("reads", "writes"))
+        m.d.comb += self.quiet.eq(~reads.any() & ~writes.any())
+
+        self._pass_address(m, inner.ar, feeding(m, "ar", outer.ar), 1)
+        r = buffered(m, "r", outer.r)
+        m.d.comb += [
+            inner.r.valid.eq(r.valid),
+            inner.r.payload.eq(r.payload),
+            r.ready.eq(inner.r.ready | ~self.open),
+        ]
+        track(m, reads, up=fires(inner.ar), down=fires(r) & r.p.last)
+
+        promised = new_stream("promised", data.StructLayout({"beats": range(BURST_BEATS + 1)}))
+        self._pass_address(m, inner.aw, feeding(m, "aw", outer.aw), promised.ready)
+        offer(m, promised, fires(inner.aw), beats=inner.aw.p.len + 1)
+        owed = buffered(m, "owed", promised, BURSTS_IN_FLIGHT // 2)
+
+        w, supplied = feeding(m, "w", outer.w), inner.w.valid | ~self.open
+        burst = Nest(m, "burst", owed.valid, w.ready & supplied, beat=(owed.p.beats, 1))
+        strobes = Mux(self.open, inner.w.p.strb, 0)
+        enabled = Cat(Mux(on, inner.w.p.data.word_select(n, 8), 0) for n, on in enumerate(strobes))
+        offer(m, w, burst.valid & supplied, data=enabled, strb=strobes, last=burst.last)
+        m.d.comb += [owed.ready.eq(burst.accepts), inner.w.ready.eq(burst.valid & w.ready)]
+
+        m.d.comb += outer.b.ready.eq(1)
+        m.d.sync += [inner.b.valid.eq(outer.b.valid), inner.b.payload.eq(outer.b.payload)]
+        track(m, writes, up=fires(inner.aw), down=inner.b.valid)
+
+    def _pass_address(self, m: Module, source: Any, sink: Any, room: Value | int) -> None:
+        within, page = source.p.addr[:PAGE_SHIFT], source.p.addr[PAGE_SHIFT:]
+        allowed = self.open & (page < self.pages) & room
+        offer(m, sink, source.valid & allowed, addr=Cat(within, page + self.base), len=source.p.len)
+        m.d.comb += source.ready.eq(sink.ready & allowed)

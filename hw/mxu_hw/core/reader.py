@@ -1,0 +1,49 @@
+"""Reading the scratchpad ahead of a unit that may stall."""
+
+from typing import Any
+
+from amaranth import Module, Signal
+from amaranth.hdl import ValueLike
+from amaranth.lib import data
+
+from mxu_hw.core.scratchpad import READ_LATENCY
+from mxu_hw.delay import taps
+from mxu_hw.layout import pack
+from mxu_hw.streams import buffered, fires, new_stream, offer, track
+
+AHEAD = 16
+
+
+class Reader:
+    """Turns requests to a `read_port` into the stream `lines`, with the words in `data`.
+
+    The `tags` of a request, each given by its shape, come out beside its data. A read starts only
+    when its data has a place to land. `ready` is a register.
+    """
+
+    def __init__(self, m: Module, name: str, port: Any, **tags: Any) -> None:
+        self._m = m
+        layout = data.StructLayout({"place": port.request.p.shape(), **tags})
+        self._requests = new_stream(f"{name}_request", layout)
+        self.ready = self._requests.ready
+        request = buffered(m, f"{name}_requests", self._requests)
+
+        reserved = Signal(range(AHEAD + 1), name=f"{name}_reserved")
+        room = ~reserved[-1]
+        m.d.comb += [
+            port.request.valid.eq(request.valid & room),
+            port.request.payload.eq(request.p.place),
+            request.ready.eq(port.request.ready & room),
+        ]
+
+        landing = new_stream(f"{name}_landing", data.StructLayout({"data": len(port.data), **tags}))
+        lands = taps(m, f"{name}_lands", fires(request), READ_LATENCY, reset=True)[-1]
+        late = {t: taps(m, f"{name}_{t}", request.p[t], READ_LATENCY)[-1] for t in tags}
+        offer(m, landing, lands, data=port.data, **late)
+        self.lines = buffered(m, f"{name}_lines", landing, AHEAD)
+        freed = taps(m, f"{name}_freed", fires(self.lines), 1, reset=True)[1]
+        track(m, reserved, up=fires(request), down=freed)
+
+    def request(self, valid: ValueLike, place: ValueLike, **tags: ValueLike) -> None:
+        payload = pack(self._requests.p.shape(), place=place, **tags)
+        self._m.d.comb += [self._requests.valid.eq(valid), self._requests.payload.eq(payload)]

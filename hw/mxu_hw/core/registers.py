@@ -1,0 +1,134 @@
+"""The AXI4-Lite registers."""
+
+from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from mxu import Config
+from mxu._isa import registers as spec
+from mxu._isa.instructions import VERSION
+from mxu._isa.registers import COUNTERS, Cause, Control, Register
+from mxu_hw.block import Block
+from mxu_hw.bus.axi import LITE_BITS, Response, axi_lite
+from mxu_hw.core.layouts import PAGE_SHIFT, PAGES
+
+_SETUP_BITS = {  # The bits of each setup register that may be set.
+    Register.WINDOW_BASE: range(PAGE_SHIFT, LITE_BITS),
+    Register.WINDOW_PAGES: range(PAGES[-1].bit_length()),
+    Register.PROGRAM: range(exact_log2(spec.PROGRAM_ALIGNMENT), LITE_BITS),
+    Register.PATIENCE: range(LITE_BITS),
+}
+
+
+class Registers(Block):
+    """Serves one read and one write at a time. `start` and `abort` pulse.
+
+    It answers SLVERR, and changes nothing, for an address that has no register, for a write that is
+    partial or not allowed, and for a value that the register cannot hold. Reading a counter waits
+    for its turn in `Counters`.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        super().__init__(
+            {
+                "bus": In(axi_lite(spec.ADDRESS_BITS)),
+                **{register.name.lower(): Out(LITE_BITS) for register in _SETUP_BITS},
+                "start": Out(1),
+                "abort": Out(1),
+                "irq": Out(1),
+                "busy": In(1),
+                "halted": In(1),
+                "cause": In(Cause),
+                "pc": In(LITE_BITS),
+                "counter": In(range(len(COUNTERS))),
+                "count": In(spec.COUNTER_BITS),
+            }
+        )
+
+    def build(self, m: Module) -> None:
+        values = {r: Const(value) for r, value in spec.config_values(self.config).items()}
+        values |= {
+            Register.IDENTITY: Const(spec.IDENTITY),
+            Register.VERSION: Const(VERSION),
+            Register.BUSY: self.busy,
+            Register.CAUSE: self.cause,
+            Register.PC: self.pc,
+        }
+        self._read(m, values | self._write(m))
+
+    def _write(self, m: Module) -> dict[Register, Value]:
+        """Returns what the registers that can be written hold."""
+        aw, w, b = self.bus.aw, self.bus.w, self.bus.b
+        have_address, have_data = Signal(), Signal()
+        address = Signal(len(aw.p.addr), name="write_address", reset_less=True)
+        value = Signal(LITE_BITS, reset_less=True)
+        whole = Signal(reset_less=True)
+        m.d.comb += [aw.ready.eq(~have_address), w.ready.eq(~have_data)]
+        with m.If(aw.ready):
+            m.d.sync += [have_address.eq(aw.valid), address.eq(aw.p.addr)]
+        with m.If(w.ready):
+            m.d.sync += [have_data.eq(w.valid), value.eq(w.p.data), whole.eq(w.p.strb.all())]
+
+        acts = have_address & have_data & ~b.valid
+        with m.If(b.ready):
+            m.d.sync += b.valid.eq(0)
+        with m.If(acts):
+            m.d.sync += [have_address.eq(0), have_data.eq(0), b.valid.eq(1)]
+            m.d.sync += b.p.resp.eq(Response.SLVERR)
+
+        def writing(register: Register, bits: range, allowed: Value | int = 1) -> Value:
+            others = Cat(bit for n, bit in enumerate(value) if n not in bits)
+            accepted = Signal(name=f"write_{register.name.lower()}")
+            wanted = acts & whole & (address == register.address)
+            m.d.comb += accepted.eq(wanted & ~others.any() & allowed)
+            with m.If(accepted):
+                m.d.sync += b.p.resp.eq(Response.OKAY)
+            return accepted
+
+        held = {}
+        for register, bits in _SETUP_BITS.items():
+            name = register.name.lower()
+            initial = spec.DEFAULT_PATIENCE if register is Register.PATIENCE else 0
+            setting = Signal(len(bits), name=f"{name}_bits", init=initial)
+            with m.If(writing(register, bits, ~self.busy)):
+                m.d.sync += setting.eq(value[bits.start : bits.stop])
+            held[register] = setting.shift_left(bits.start)
+            m.d.comb += getattr(self, name).eq(held[register])
+
+        starts, aborts = (value[exact_log2(flag)] for flag in (Control.START, Control.ABORT))
+        control = writing(Register.CONTROL, range(len(Control)), ~(starts & (self.busy | aborts)))
+        m.d.sync += [self.start.eq(control & starts), self.abort.eq(control & aborts)]
+
+        enabled, raised = Signal(), Signal()
+        with m.If(writing(Register.INTERRUPT_ENABLE, range(1))):
+            m.d.sync += enabled.eq(value)
+        cleared = writing(Register.INTERRUPT, range(1)) & value[0] | self.start
+        m.d.sync += [raised.eq(self.halted | raised & ~cleared), self.irq.eq(enabled & raised)]
+        return held | {Register.INTERRUPT_ENABLE: enabled, Register.INTERRUPT: raised}
+
+    def _read(self, m: Module, values: dict[Register, Value]) -> None:
+        ar, r = self.bus.ar, self.bus.r
+        asked = Signal()
+        address = Signal(len(ar.p.addr), name="read_address", reset_less=True)
+        m.d.comb += ar.ready.eq(~asked & ~r.valid)
+        with m.If(ar.ready):
+            m.d.sync += [asked.eq(ar.valid), address.eq(ar.p.addr)]
+        with m.If(r.ready):
+            m.d.sync += r.valid.eq(0)
+
+        addresses = [spec.counter_address(name) + half for name in COUNTERS for half in (0, 4)]
+        is_counter = address.matches(*addresses)
+        its_turn = address[3:][: len(self.counter)] == self.counter
+        with m.If(asked & (its_turn | ~is_counter)):
+            m.d.sync += [asked.eq(0), r.valid.eq(1)]
+        with m.If(asked):
+            m.d.sync += r.p.resp.eq(Response.OKAY)
+            with m.Switch(address):
+                for register in Register:
+                    with m.Case(register.address):
+                        m.d.sync += r.p.data.eq(values.get(register, 0))
+                with m.Case(*addresses):
+                    m.d.sync += r.p.data.eq(Mux(address[2], self.count[LITE_BITS:], self.count))
+                with m.Default():
+                    m.d.sync += [r.p.data.eq(0), r.p.resp.eq(Response.SLVERR)]

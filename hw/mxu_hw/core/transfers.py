@@ -1,0 +1,109 @@
+"""The load and store units."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Value
+from amaranth.lib import data
+from amaranth.lib.wiring import In, Out
+
+from mxu import Config
+from mxu._config import bus_words
+from mxu._isa.instructions import Queue
+from mxu._isa.sizes import BURSTS_IN_FLIGHT, QUEUE_DEPTH
+from mxu_hw.block import Block, add
+from mxu_hw.bus.axi import failed, reads, writes
+from mxu_hw.core.bursts import Bursts
+from mxu_hw.core.layouts import PC_BITS
+from mxu_hw.core.queues import work
+from mxu_hw.core.reader import Reader
+from mxu_hw.core.scratchpad import read_port, write_port
+from mxu_hw.streams import buffered, fires, forward, new_stream, offer
+
+
+class Progress(data.Struct):
+    """While `busy`, `pc` is the oldest unfinished transfer. `failed` is its bus error."""
+
+    busy: 1
+    failed: 1
+    pc: PC_BITS
+
+
+class Loader(Block):
+    """Writes each beat to the scratchpad as it arrives. A job is finished with its last beat."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        super().__init__(
+            {
+                "work": In(work(Queue.LOAD, config)),
+                "bus": Out(reads(config.bus_bits)),
+                "scratchpad": Out(write_port(config, bus_words(config))),
+                "progress": Out(Progress),
+            }
+        )
+
+    def build(self, m: Module) -> None:
+        cutter = add(m, "cutter", Bursts(self.config))
+        bursts, beats, r = cutter.bursts, cutter.beats, self.bus.r
+        forward(m, self.work.jobs, cutter.jobs)
+        offer(m, self.bus.ar, bursts.valid, addr=bursts.p.addr, len=bursts.p.len)
+        write = {"place": beats.p.place, "data": r.p.data, "mask": beats.p.mask}
+        offer(m, self.scratchpad, beats.valid & r.valid, **write)
+        m.d.comb += [
+            bursts.ready.eq(self.bus.ar.ready),
+            beats.ready.eq(r.valid & self.scratchpad.ready),
+            r.ready.eq(beats.valid & self.scratchpad.ready),
+        ]
+        _report(m, self, ends=fires(r) & beats.p.last, fails=fires(r) & failed(r.p.resp))
+
+
+class Storer(Block):
+    """Reads each beat from the scratchpad. A job is finished when memory has answered for it."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        super().__init__(
+            {
+                "work": In(work(Queue.STORE, config)),
+                "bus": Out(writes(config.bus_bits)),
+                "scratchpad": Out(read_port(config, bus_words(config))),
+                "progress": Out(Progress),
+            }
+        )
+
+    def build(self, m: Module) -> None:
+        cutter = add(m, "cutter", Bursts(self.config))
+        bursts, beats, aw, b = cutter.bursts, cutter.beats, self.bus.aw, self.bus.b
+        forward(m, self.work.jobs, cutter.jobs)
+
+        sent = new_stream("sent", data.StructLayout({"last": 1}))
+        unanswered = buffered(m, "unanswered", sent, BURSTS_IN_FLIGHT)
+        offer(m, aw, bursts.valid & sent.ready, addr=bursts.p.addr, len=bursts.p.len)
+        offer(m, sent, bursts.valid & aw.ready, last=bursts.p.last)
+
+        # The bus port counts the beats, and so it is the one to set `last`.
+        reader = Reader(m, "beat", self.scratchpad, mask=len(beats.p.mask))
+        reader.request(beats.valid, beats.p.place, mask=beats.p.mask)
+        line = reader.lines.payload
+        strobes = Cat(bit.replicate(2) for bit in line.mask)
+        offer(m, self.bus.w, reader.lines.valid, data=line.data, strb=strobes)
+        m.d.comb += [
+            bursts.ready.eq(aw.ready & sent.ready),
+            beats.ready.eq(reader.ready),
+            reader.lines.ready.eq(self.bus.w.ready),
+            b.ready.eq(1),
+            unanswered.ready.eq(b.valid),
+        ]
+        _report(m, self, ends=b.valid & unanswered.p.last, fails=b.valid & failed(b.p.resp))
+
+
+def _report(m: Module, unit: Any, *, ends: Value, fails: Value) -> None:
+    begun = new_stream("begun", data.StructLayout({"pc": PC_BITS}))
+    offer(m, begun, fires(unit.work.jobs), pc=unit.work.jobs.p.pc)
+    oldest = buffered(m, "oldest", begun, QUEUE_DEPTH)
+    m.d.comb += [
+        oldest.ready.eq(unit.work.finished),
+        unit.progress.busy.eq(oldest.valid),
+        unit.progress.pc.eq(oldest.p.pc),
+    ]
+    m.d.sync += [unit.work.finished.eq(ends), unit.progress.failed.eq(fails)]

@@ -1,0 +1,74 @@
+"""The vector queue's two units, which take turns at the scratchpad."""
+
+from amaranth import Module, Mux, Signal
+from amaranth.lib.wiring import In, Out
+
+from mxu import Config
+from mxu._isa.instructions import Queue
+from mxu_hw.block import Block, add
+from mxu_hw.core.calculator import Calculator
+from mxu_hw.core.queues import work
+from mxu_hw.core.reader import Reader
+from mxu_hw.core.scratchpad import read_port, write_port
+from mxu_hw.core.transposer import Transposer
+from mxu_hw.streams import fires, forward
+
+
+class VectorUnit(Block):
+    """Runs one `vector` or `transpose` at a time, so that each sees what the last one wrote.
+
+    `elements` adds up to rows × cols of each.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        words = 2 * config.lanes
+        super().__init__(
+            {
+                "work": In(work(Queue.VECTOR, config)),
+                "a": Out(read_port(config, words)),
+                "b": Out(read_port(config, words)),
+                "y": Out(write_port(config, words)),
+                "elements": Out(range(words + 1)),
+            }
+        )
+
+    def build(self, m: Module) -> None:
+        calculator = add(m, "calculator", Calculator(self.config))
+        transposer = add(m, "transposer", Transposer(self.config))
+        jobs, busy, start = self.work.jobs, Signal(), Signal()
+        job = Signal(jobs.payload.shape(), reset_less=True)
+        with m.If(~busy):
+            m.d.sync += job.eq(jobs.payload)
+        m.d.sync += [start.eq(fires(jobs)), busy.eq(Mux(busy, ~self.work.finished, jobs.valid))]
+        m.d.comb += [
+            jobs.ready.eq(~busy),
+            calculator.job.eq(job),
+            transposer.job.eq(job),
+            calculator.start.eq(start & ~job.transpose),
+            transposer.start.eq(start & job.transpose),
+            self.work.finished.eq(calculator.done | transposer.done),
+            self.elements.eq(calculator.elements | transposer.elements),
+        ]
+
+        a, b = Reader(m, "a", self.a), Reader(m, "b", self.b)
+        requests = transposer.requests, calculator.a_requests
+        a.request(
+            requests[0].valid | requests[1].valid, Mux(job.transpose, *(r.p for r in requests))
+        )
+        b.request(calculator.b_requests.valid, calculator.b_requests.payload)
+        forward(m, b.lines, calculator.b_lines)
+        m.d.comb += [
+            transposer.requests.ready.eq(a.ready),
+            calculator.a_requests.ready.eq(a.ready),
+            calculator.b_requests.ready.eq(b.ready),
+            transposer.rows.valid.eq(a.lines.valid & job.transpose),
+            transposer.rows.payload.eq(a.lines.payload),
+            calculator.a_lines.valid.eq(a.lines.valid),
+            calculator.a_lines.payload.eq(a.lines.payload),
+            a.lines.ready.eq(fires(transposer.rows) | calculator.a_lines.ready),
+            self.y.valid.eq(transposer.y.valid | calculator.y.valid),
+            self.y.payload.eq(Mux(job.transpose, transposer.y.payload, calculator.y.payload)),
+            transposer.y.ready.eq(self.y.ready),
+            calculator.y.ready.eq(self.y.ready),
+        ]

@@ -1,0 +1,114 @@
+"""Making streams, and the two buffers that go between them."""
+
+from typing import Any
+
+from amaranth import Module, Mux, Signal, Value
+from amaranth.hdl import ShapeLike, ValueLike
+from amaranth.lib import stream
+from amaranth.lib.wiring import In, Out
+
+from mxu_hw.block import Block, add
+from mxu_hw.layout import pack
+from mxu_hw.ram import Ram
+
+
+class Fifo(Block):
+    """Holds `depth` items, a power of two, and one more on offer. An item takes two cycles."""
+
+    def __init__(self, width: int, depth: int) -> None:
+        self.width, self.depth = width, depth
+        self.variant = f"{width}x{depth}"
+        items = stream.Signature(width)
+        super().__init__({"incoming": In(items), "outgoing": Out(items)})
+
+    def build(self, m: Module) -> None:
+        ram = add(m, "ram", Ram(self.width, self.depth))
+        head, tail = Signal(range(self.depth)), Signal(range(self.depth))
+        stored = Signal(range(self.depth + 1))
+        advance = self.outgoing.ready | ~self.outgoing.valid
+        push, pop = fires(self.incoming), advance & stored.any()
+        m.d.comb += [
+            self.incoming.ready.eq(~stored[-1]),
+            ram.write.eq(push),
+            ram.write_address.eq(head),
+            ram.write_data.eq(self.incoming.payload),
+            ram.read.eq(advance),
+            ram.read_address.eq(tail),
+            self.outgoing.payload.eq(ram.read_data),
+        ]
+        track(m, stored, up=push, down=pop)
+        with m.If(push):
+            m.d.sync += head.eq(head + 1)
+        with m.If(pop):
+            m.d.sync += tail.eq(tail + 1)
+        with m.If(advance):
+            m.d.sync += self.outgoing.valid.eq(stored.any())
+
+
+class Skid(Block):
+    """Passes an item a cycle, one cycle late, with a register on every output."""
+
+    def __init__(self, width: int) -> None:
+        self.width = width
+        self.variant = str(width)
+        items = stream.Signature(width)
+        super().__init__({"incoming": In(items), "outgoing": Out(items)})
+
+    def build(self, m: Module) -> None:
+        waiting = Signal()
+        parked = Signal(self.width, reset_less=True)
+        offered = Signal(self.width, reset_less=True)
+        m.d.comb += [self.incoming.ready.eq(~waiting), self.outgoing.payload.eq(offered)]
+        with m.If(~waiting):
+            m.d.sync += [parked.eq(self.incoming.payload), waiting.eq(self.incoming.valid)]
+        with m.If(self.outgoing.ready | ~self.outgoing.valid):
+            m.d.sync += [
+                self.outgoing.valid.eq(waiting | self.incoming.valid),
+                offered.eq(Mux(waiting, parked, self.incoming.payload)),
+                waiting.eq(0),
+            ]
+
+
+def new_stream(name: str, shape: ShapeLike) -> Any:
+    return stream.Signature(shape).create(path=(name,))
+
+
+def fires(channel: Any) -> Value:
+    """An item moves in this cycle."""
+    return channel.valid & channel.ready
+
+
+def offer(m: Module, channel: Any, valid: ValueLike, /, **fields: ValueLike) -> None:
+    m.d.comb += [channel.valid.eq(valid), channel.payload.eq(pack(channel.p.shape(), **fields))]
+
+
+def forward(m: Module, source: Any, sink: Any) -> None:
+    """Join two streams of the same width, be they ports or inner wires."""
+    m.d.comb += [
+        sink.valid.eq(source.valid),
+        sink.payload.eq(source.payload),
+        source.ready.eq(sink.ready),
+    ]
+
+
+def buffered(m: Module, name: str, source: Any, depth: int | None = None) -> Any:
+    """`source` after a `Fifo` of this depth, or with no depth, after a `Skid`."""
+    width = len(Value.cast(source.payload))
+    buffer = add(m, name, Skid(width) if depth is None else Fifo(width, depth))
+    out = new_stream(name, source.payload.shape())
+    forward(m, source, buffer.incoming)
+    forward(m, buffer.outgoing, out)
+    return out
+
+
+def feeding(m: Module, name: str, sink: Any, depth: int | None = None) -> Any:
+    """A new stream that reaches `sink` through a buffer, as in `buffered`."""
+    source = new_stream(f"to_{name}", sink.payload.shape())
+    forward(m, buffered(m, name, source, depth), sink)
+    return source
+
+
+def track(m: Module, level: Signal, *, up: Value, down: Value) -> None:
+    """Count things that come and go. `up` and `down` may be late: they enter no carry chain."""
+    with m.If(up != down):
+        m.d.sync += level.eq(Mux(up, level + 1, level - 1))

@@ -1,0 +1,150 @@
+// An AXI4 slave with a set bandwidth and latency. It ends the simulation if its master breaks a rule.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <random>
+#include <vector>
+
+struct MemorySettings {
+  double bytes_per_cycle;
+  uint32_t latency;
+  uint32_t stall_percent;  // Each channel also pauses at random.
+  uint32_t bad_from, bad_to;  // Beats that start in this range of bytes get SLVERR.
+  uint32_t silent;  // Nothing new is accepted or offered.
+  uint32_t unused;
+};
+
+template <class Top, size_t kBeat>
+class AxiMemory {
+ public:
+  MemorySettings settings = {kBeat, 1};
+
+  AxiMemory(Top& top, uint8_t* bytes, uint64_t size) : top_(top), bytes_(bytes), size_(size) {
+    top.m_axi_rid = top.m_axi_bid = top.m_axi_rvalid = top.m_axi_bvalid = 0;
+    top.m_axi_arready = top.m_axi_awready = top.m_axi_wready = 0;
+  }
+
+  // Set this cycle's inputs.
+  void drive() {
+    now_++;
+    // A direction may save up for one beat, and the fraction that rounding to cycles leaves over.
+    const double most = kBeat + settings.bytes_per_cycle - 1e-9;
+    read_credit_ = std::min(read_credit_ + settings.bytes_per_cycle, most);
+    write_credit_ = std::min(write_credit_ + settings.bytes_per_cycle, most);
+
+    top_.m_axi_arready = willing();
+    top_.m_axi_awready = willing();
+    top_.m_axi_wready = !writes_.empty() && write_credit_ >= kBeat && willing();
+    if (!reading_ && !reads_.empty() && reads_[0].due <= now_ && read_credit_ >= kBeat && willing()) {
+      const Burst& burst = reads_[0];
+      reading_ = true;
+      read_credit_ -= kBeat;
+      top_.m_axi_rresp = bad(burst.address) ? kSlaveError : 0;
+      top_.m_axi_rlast = burst.beats == 1;
+      std::memcpy(static_cast<void*>(&top_.m_axi_rdata), bytes_ + burst.address, kBeat);
+    }
+    if (!answering_ && !answers_.empty() && answers_[0].due <= now_ && willing()) {
+      answering_ = true;
+      top_.m_axi_bresp = answers_[0].failed ? kSlaveError : 0;
+    }
+    top_.m_axi_rvalid = reading_;
+    top_.m_axi_bvalid = answering_;
+  }
+
+  // Take what moves at the coming clock edge.
+  void sample() {
+    ar_.check("AR", top_.m_axi_arvalid, top_.m_axi_arready, top_.m_axi_araddr, top_.m_axi_arlen);
+    aw_.check("AW", top_.m_axi_awvalid, top_.m_axi_awready, top_.m_axi_awaddr, top_.m_axi_awlen);
+    w_.check("W", top_.m_axi_wvalid, top_.m_axi_wready, top_.m_axi_wdata, top_.m_axi_wstrb);
+
+    if (reading_ && top_.m_axi_rready) {
+      reading_ = false;
+      reads_[0].address += kBeat;
+      if (!--reads_[0].beats) reads_.pop_front();
+    }
+    if (answering_ && top_.m_axi_bready) {
+      answering_ = false;
+      answers_.pop_front();
+    }
+    if (top_.m_axi_wvalid && top_.m_axi_wready) write_beat();
+    if (top_.m_axi_arvalid && top_.m_axi_arready) accept(reads_, top_.m_axi_araddr, top_.m_axi_arlen);
+    if (top_.m_axi_awvalid && top_.m_axi_awready) accept(writes_, top_.m_axi_awaddr, top_.m_axi_awlen);
+  }
+
+ private:
+  static constexpr int kSlaveError = 2;
+
+  struct Burst {
+    uint64_t address, beats, due;
+    bool failed;
+  };
+
+  // What is offered must stay on offer, unchanged, until it is taken.
+  class Channel {
+   public:
+    template <class A, class B>
+    void check(const char* name, bool valid, bool ready, const A& a, const B& b) {
+      if (held_.size() && !(valid && held_ == bytes_of(a, b))) breach(name, "changed while it waited");
+      held_.clear();
+      if (valid && !ready) held_ = bytes_of(a, b);
+    }
+
+   private:
+    template <class A, class B>
+    static std::vector<uint8_t> bytes_of(const A& a, const B& b) {
+      std::vector<uint8_t> bytes(sizeof a + sizeof b);
+      std::memcpy(bytes.data(), &a, sizeof a);
+      std::memcpy(bytes.data() + sizeof a, &b, sizeof b);
+      return bytes;
+    }
+    std::vector<uint8_t> held_;
+  };
+
+  [[noreturn]] static void breach(const char* what, const char* how) {
+    std::fprintf(stderr, "the core broke a rule of AXI: %s %s\n", what, how);
+    std::exit(1);
+  }
+
+  bool willing() {
+    return !settings.silent && !(settings.stall_percent && dice_() % 100 < settings.stall_percent);
+  }
+
+  bool bad(uint64_t address) const { return settings.bad_from <= address && address < settings.bad_to; }
+
+  void accept(std::deque<Burst>& queue, uint64_t address, uint64_t length) {
+    const uint64_t bytes = (length + 1) * kBeat;
+    if (address % kBeat) breach("a burst", "is not aligned");
+    if (address % 4096 + bytes > 4096) breach("a burst", "crosses 4 KiB");
+    if (address + bytes > size_) breach("a burst", "is outside the memory");
+    queue.push_back({address, length + 1, now_ + settings.latency, false});
+  }
+
+  void write_beat() {
+    Burst& burst = writes_[0];
+    if (top_.m_axi_wlast != (burst.beats == 1)) breach("WLAST", "is on the wrong beat");
+    const auto* data = reinterpret_cast<const uint8_t*>(&top_.m_axi_wdata);
+    const auto* strobes = reinterpret_cast<const uint8_t*>(&top_.m_axi_wstrb);
+    burst.failed |= bad(burst.address);
+    for (size_t n = 0; n < kBeat && !bad(burst.address); n++)
+      if (strobes[n / 8] >> n % 8 & 1) bytes_[burst.address + n] = data[n];
+    write_credit_ -= kBeat;
+    burst.address += kBeat;
+    if (--burst.beats) return;
+    answers_.push_back({0, 0, now_ + settings.latency, burst.failed});
+    writes_.pop_front();
+  }
+
+  Top& top_;
+  uint8_t* bytes_;
+  uint64_t size_, now_ = 0;
+  double read_credit_ = 0, write_credit_ = 0;
+  bool reading_ = false, answering_ = false;
+  std::deque<Burst> reads_, writes_, answers_;
+  Channel ar_, aw_, w_;
+  std::minstd_rand dice_;
+};

@@ -1,0 +1,128 @@
+"""The host's end of the pipe to core.cpp, which runs the Verilated core."""
+
+import contextlib
+import enum
+import os
+import select
+import struct
+import subprocess
+import weakref
+from importlib import resources
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from mxu import Config, ToolError
+from mxu_hw.core.axi import AxiCore
+from mxu_hw.verilog import to_verilog
+from mxu_sim import toolchain, verilator
+
+_REQUEST = struct.Struct("<3I")
+_REPLY = struct.Struct("<2I2Q")
+_SETTINGS = struct.Struct("<d6I")
+_REPLY_SECONDS = 600.0
+
+
+class _Kind(enum.IntEnum):
+    READ = 0
+    WRITE = 1
+    RUN = 2
+    SETTINGS = 3
+
+
+class Trouble(NamedTuple):
+    """Ways for the memory to misbehave. `bad` is the bytes that give a bus error."""
+
+    stall_percent: int = 0
+    bad: range = range(0)
+    silent: bool = False
+
+
+def build_simulator(config: Config) -> Path:
+    top = AxiCore(config)
+    harness = {
+        name: resources.files("mxu_sim").joinpath(name).read_text()
+        for name in ("core.cpp", "axi_memory.h")
+    }
+    return verilator.build(
+        toolchain.require(toolchain.VERILATOR),
+        top.module_name,
+        {"design.v": to_verilog(top), **harness},
+        ["-CFLAGS", f"-DBUS_BITS={config.bus_bits}"],
+    )
+
+
+class Simulator:
+    """A running simulation, which is reset once and keeps its state from program to program.
+
+    Attributes:
+        cycle: Cycles since the reset.
+        events: The trace so far, in core.cpp's form.
+    """
+
+    def __init__(self, program: Path, descriptor: int, size: int) -> None:
+        self.cycle = 0
+        self.events: list[int] = []
+        # Its own process group keeps Ctrl-C from it; it ends when its input closes.
+        self.process = subprocess.Popen(
+            [program, str(descriptor), str(size)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            pass_fds=[descriptor],
+            process_group=0,
+            bufsize=0,
+        )
+        self.stop = weakref.finalize(self, _end, self.process)
+
+    def read(self, address: int) -> int:
+        return self._ask(_Kind.READ, address)
+
+    def write(self, address: int, value: int) -> None:
+        self._ask(_Kind.WRITE, address, value)
+
+    def run(self, cycles: int, *, traced: bool) -> None:
+        """Or fewer, if `irq` rises. Tracing stays as it is set here."""
+        self._ask(_Kind.RUN, cycles, traced)
+
+    def set_memory(self, bytes_per_cycle: float, latency: int, trouble: Trouble) -> None:
+        stalls, bad, silent = trouble
+        settings = _SETTINGS.pack(bytes_per_cycle, latency, stalls, bad.start, bad.stop, silent, 0)
+        self._ask(_Kind.SETTINGS, more=settings)
+
+    def _ask(self, kind: _Kind, first: int = 0, second: int = 0, more: bytes = b"") -> int:
+        assert self.process.stdin
+        if not self.stop.alive:
+            raise ToolError("the simulator has been stopped")
+        try:
+            with contextlib.suppress(BrokenPipeError):  # Reading will say more.
+                self.process.stdin.write(_REQUEST.pack(kind, first, second) + more)
+            response, value, self.cycle, events = _REPLY.unpack(self._receive(_REPLY.size))
+            self.events += np.frombuffer(self._receive(8 * events), "<u8").tolist()
+        except BaseException:
+            self.stop()  # Half a reply may be in the pipe.
+            raise
+        if response:
+            raise ToolError(f"the core refused to {kind.name.lower()} register {first:#05x}")
+        return int(value)
+
+    def _receive(self, size: int) -> bytearray:
+        assert self.process.stdout and self.process.stderr
+        data, pipe = bytearray(), self.process.stdout.fileno()
+        poller = select.poll()
+        poller.register(pipe, select.POLLIN)
+        while len(data) < size:
+            if not poller.poll(1000 * _REPLY_SECONDS):
+                raise ToolError(f"the simulator gave no answer in {_REPLY_SECONDS:g} s")
+            if not (piece := os.read(pipe, size - len(data))):
+                complaint = self.process.stderr.read().decode(errors="replace").strip()
+                raise ToolError(complaint.partition("\n")[0] or "the simulator ended unexpectedly")
+            data += piece
+        return data
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    process.kill()
+    with contextlib.suppress(BrokenPipeError), process:  # Leaving closes the pipes, and reaps.
+        pass
