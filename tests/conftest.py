@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
+import mxu
 from mxu_sim import toolchain
-from mxu_sim.device import RtlDevice
+from mxu_sim.pipe import Trouble
 
 ROOT = Path(__file__).parent.parent
 
@@ -19,9 +20,14 @@ def rtl():
     opened = []
 
     @functools.cache
-    def open_device(config, stall_percent=0):
-        opened.append(RtlDevice(config, stall_percent=stall_percent))
+    def open_once(config, memory):
+        opened.append(mxu.open("rtl", config, memory=memory))
         return opened[-1]
+
+    def open_device(config, stall_percent=0, memory=None):
+        device = open_once(config, memory)
+        device._session.target.make_trouble(Trouble(stall_percent))
+        return device
 
     yield open_device
     for device in opened:

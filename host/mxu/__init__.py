@@ -3,13 +3,16 @@
 The names exported here are public. Modules that start with an underscore are not.
 """
 
-from mxu import golden
+from mxu import golden, isa
 from mxu._config import Config
-from mxu._device import Device, Stats, open
+from mxu._device import Device, open
 from mxu._errors import ConfigError, InputError, MxuError, ToolError
 from mxu._memory import Memory
+from mxu._runtime.array import Array
+from mxu._runtime.session import Stats
 
 __all__ = [
+    "Array",
     "Config",
     "ConfigError",
     "Device",
@@ -19,5 +22,6 @@ __all__ = [
     "Stats",
     "ToolError",
     "golden",
+    "isa",
     "open",
 ]

@@ -1,59 +1,66 @@
 """What every device offers, and how one is found by name."""
 
-import threading
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib import metadata
+from numbers import Integral, Real
+from pathlib import Path
 from typing import Any, Self
 
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike
 
-from mxu._config import Config, require_config
+from mxu._config import Config, require_config, shown
 from mxu._errors import InputError
-from mxu._formats import Floats
-from mxu._operands import Operands, prepare
+from mxu._files import check_writable, replacing
+from mxu._formats import BFLOAT16
+from mxu._graph import arithmetic, functions
+from mxu._graph.primitives import to_bf16
+from mxu._graph.tensor import Tensor
+from mxu._isa.instructions import INSTRUCTION_BYTES
+from mxu._isa.verifier import verify
+from mxu._memory import Memory
+from mxu._operands import broadcasts, is_bf16, product_shapes, real_array
+from mxu._precision import passes_of
+from mxu._runtime.array import Array, empty, fill, require_own
+from mxu._runtime.loader import compute
+from mxu._runtime.products import Given, multiply
+from mxu._runtime.session import Session, Stats
+from mxu._runtime.target import Target
+from mxu._runtime.timeline import Run, as_trace
 
 
-@dataclass(frozen=True, kw_only=True)
-class Stats:
-    """What a device's last call cost.
+class Device:
+    """A core and its memory. Get one from `mxu.open`. Every device gives the same bits.
 
-    Attributes:
-        cycles: Clock cycles from start to done.
-        macs: Useful multiply-accumulates, M × K × N. Padding does not count.
-        utilization: `macs` ÷ (rows × cols × `cycles`), from 0 to 1.
+    Operands may be numpy's or this device's `Array`s. The result is an `Array` if any operand is
+    one, and otherwise numpy's. Close the device when done, or use it in a `with` statement. It
+    serves one call at a time.
     """
 
-    cycles: int = 0
-    macs: int = 0
-    utilization: float = 0.0
-
-
-def count(config: Config, cycles: int, macs: int) -> Stats:
-    peak = config.rows * config.cols * cycles
-    return Stats(cycles=cycles, macs=macs, utilization=macs / peak if peak else 0.0)
-
-
-class Device(ABC):
-    """Something that computes the golden model's bits. Get one from `mxu.open`.
-
-    Close it when done, or use it in a `with` statement. It serves one call at a time.
-    """
-
-    def __init__(self, config: Config) -> None:
-        self._config = config
-        self._stats = Stats()
-        self._closed = False
-        self._turn = threading.Lock()
+    def __init__(self, target: Target) -> None:
+        self._session = Session(target)
 
     @property
     def config(self) -> Config:
-        return self._config
+        return self._session.config
+
+    @property
+    def memory(self) -> Memory:
+        return self._session.memory
 
     @property
     def stats(self) -> Stats:
         """Of the last call that finished."""
-        return self._stats
+        return self._session.stats
+
+    def array(self, x: ArrayLike, dtype: DTypeLike | None = None) -> Array:
+        """Send `x` to the device, as float32 or bfloat16. Left out, it is float32 unless `x` is bf16."""
+        values = real_array(x, "the array")
+        bf16 = values.dtype == BFLOAT16 if dtype is None else is_bf16(dtype, "dtype")
+        with self._session.turn():
+            return fill(empty(self._session, values.shape, bf16, "the array"), values)
 
     def matmul(
         self,
@@ -62,20 +69,79 @@ class Device(ABC):
         c: ArrayLike | None = None,
         *,
         out_dtype: DTypeLike = "float32",
-    ) -> NDArray[Any]:
-        """Y = A·W (+ C), of any size, equal in every bit to `mxu.golden.matmul`."""
-        operands = prepare(a, w, c, out_dtype)
-        m, k, n = operands.shape
-        with self._turn:
-            if self._closed:
-                raise InputError("the device is closed")
-            y, cycles = self._multiply(operands)
-            self._stats = count(self._config, cycles, m * k * n)
-        return operands.deliver(y)
+        precision: str = "default",
+    ) -> Any:
+        """Y = A·W (+ C), of any size or batch, equal in every bit to `mxu.golden.matmul`."""
+        bf16 = is_bf16(out_dtype)
+        passes_of(precision)
+        given = self._checked(A=a, W=w, C=c)
+        shapes = product_shapes(*(x.shape for x in given.values()))
+        with self._session.call():
+            return _deliver(multiply(self._session, given, shapes, bf16, precision), given)
+
+    def softmax(self, x: ArrayLike, *, out_dtype: DTypeLike = "float32") -> Any:
+        """Along the last axis."""
+        return self._apply(functions.softmax, self._rows(x), out_dtype)
+
+    def layer_norm(
+        self,
+        x: ArrayLike,
+        scale: ArrayLike = 1,
+        bias: ArrayLike = 0,
+        *,
+        epsilon: float = 1e-5,
+        out_dtype: DTypeLike = "float32",
+    ) -> Any:
+        """Along the last axis. `scale` and `bias` broadcast to `x`."""
+        if not isinstance(epsilon, Real) or not 0 <= epsilon < math.inf:
+            raise InputError(f"epsilon must be a number, 0 or more, not {shown(epsilon)}")
+        given = self._rows(x) | self._checked(scale=scale, bias=bias)
+        for name in "scale", "bias":
+            broadcasts(name, given[name].shape, given["x"].shape)
+
+        def normalized(x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+            y = functions.standardize(x, [-1], float(epsilon))
+            return arithmetic.add(arithmetic.multiply(y, scale), bias)
+
+        return self._apply(normalized, given, out_dtype)
+
+    def gelu(self, x: ArrayLike, *, out_dtype: DTypeLike = "float32") -> Any:
+        """x Φ(x), where Φ is the normal distribution."""
+        return self._apply(functions.gelu, self._checked(x=x), out_dtype)
+
+    def run(self, code: bytes, *, check: bool = True, max_cycles: int | None = None) -> None:
+        """Run a program from `mxu.isa`. Its window is all of memory; see `Array.address`.
+
+        With `check`, it is verified first. Raises `mxu.isa.Halted` if it faults, or is aborted for
+        running past `max_cycles`.
+        """
+        if not isinstance(code, bytes | bytearray) or not code or len(code) % INSTRUCTION_BYTES:
+            raise InputError(
+                f"a program is a whole number of {INSTRUCTION_BYTES}-byte instructions"
+            )
+        if max_cycles is not None and (not isinstance(max_cycles, Integral) or max_cycles < 1):
+            raise InputError(f"max_cycles must be a whole number above 0, not {shown(max_cycles)}")
+        if check:
+            verify(bytes(code), self.config, self.memory.size // 2)
+        with self._session.call():
+            try:
+                # The blank instruction halts a program that lacks its `end`.
+                self._session.execute(bytes(code) + bytes(INSTRUCTION_BYTES), max_cycles)
+            finally:
+                self._session.forget_programs()
+
+    @contextmanager
+    def timeline(self, path: str | os.PathLike[str]) -> Iterator[None]:
+        """Write the queues' work, in the calls made meanwhile, to a file for ui.perfetto.dev."""
+        target = check_writable(Path(path))
+        with recording(self) as runs:
+            yield
+        with replacing(target) as file:
+            file.write(as_trace(runs, self.config))
 
     def close(self) -> None:
-        """Free the device. Closing it again does nothing."""
-        self._closed = True
+        """Free the device, and with it its arrays. Closing it again does nothing."""
+        self._session.close()
 
     def __enter__(self) -> Self:
         return self
@@ -83,22 +149,72 @@ class Device(ABC):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @abstractmethod
-    def _multiply(self, operands: Operands) -> tuple[Floats, int]:
-        """The M by N result, and the cycles that it took."""
+    def _checked(self, **operands: ArrayLike | None) -> dict[str, Given]:
+        given: dict[str, Given] = {}
+        for name, x in operands.items():
+            if isinstance(x, Array):
+                require_own(self._session, x, name)
+                given[name] = x
+            elif x is not None or name != "C":
+                given[name] = real_array(x, name)
+        return given
+
+    def _rows(self, x: ArrayLike) -> dict[str, Given]:
+        given = self._checked(x=x)
+        if not given["x"].ndim:
+            raise InputError("x must have at least one axis")
+        return given
+
+    def _apply(
+        self, function: Callable[..., Tensor], given: dict[str, Given], out_dtype: DTypeLike
+    ) -> Any:
+        bf16 = is_bf16(out_dtype)
+
+        def finished(*tensors: Tensor) -> Sequence[Tensor]:
+            y = function(*tensors)
+            return [to_bf16(y) if bf16 else y]
+
+        with self._session.call():
+            arrays = [x if isinstance(x, Array) else self.array(x) for x in given.values()]
+            return _deliver(compute(self._session, finished, *arrays)[0], given)
 
 
-def open(name: str, config: Config | None = None) -> Device:
-    """The device called `name`. "rtl" is the generated Verilog, compiled by Verilator."""
-    config = Config() if config is None else config
-    require_config(config)
-    device: Device = find_device(name).load()(config)
-    return device
+def session_of(device: Device) -> Session:
+    if not isinstance(device, Device):
+        raise InputError(f"device must come from mxu.open, and not be a {type(device).__name__}")
+    return device._session
+
+
+@contextmanager
+def recording(device: Device) -> Iterator[list[Run]]:
+    """Trace every program that the device runs meanwhile."""
+    runs: list[Run] = []
+    session = session_of(device)
+    session.recorders.append(runs)
+    try:
+        yield runs
+    finally:
+        session.recorders = [other for other in session.recorders if other is not runs]
+
+
+def open(name: str, config: Config | None = None, *, memory: Memory | None = None) -> Device:
+    """The device called `name`.
+
+    "rtl" is the generated Verilog, compiled by Verilator. "model" needs no simulator, and predicts
+    the cycles. "serial:PORT" is a board, which knows its own `config` and `memory`.
+    """
+    if config is not None:
+        require_config(config)
+    return Device(find_device(name).load()(name.partition(":")[2], config, memory))
 
 
 def find_device(name: str) -> metadata.EntryPoint:
     """Devices register as entry points, so that this package imports none of their tools."""
     known = {entry.name: entry for entry in metadata.entry_points(group="mxu.devices")}
-    if not isinstance(name, str) or name not in known:
+    if not isinstance(name, str) or name.partition(":")[0] not in known:
         raise InputError(f"no device is called {name!r}; there is: {', '.join(sorted(known))}")
-    return known[name]
+    return known[name.partition(":")[0]]
+
+
+def _deliver(y: Array, given: dict[str, Given]) -> Any:
+    return y if any(isinstance(x, Array) for x in given.values()) else y.numpy()

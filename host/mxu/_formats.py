@@ -17,6 +17,7 @@ SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
 
 FUSED_FRACTION_BITS = 24
 """Bits that a fused term keeps below 2**e, where e is the largest exponent sum in its tile."""
+_AT_ONCE = 1 << 16  # Bounds the temporaries of a conversion.
 
 
 def flush(x: Floats) -> Floats:
@@ -51,6 +52,23 @@ def bf16_bits(x: Floats) -> NDArray[np.uint16]:
 def from_bf16_bits(bits: NDArray[np.integer[Any]]) -> Floats:
     """The values of bf16 bit patterns, with subnormals and NaN payloads kept."""
     return (bits.astype(np.uint32) << 16).view(np.float32)
+
+
+def to_words(x: NDArray[Any], bf16: bool) -> NDArray[np.uint16]:
+    """Real numbers of any type, rounded and laid out flat as the device's memory holds them."""
+    flat = np.ravel(x)
+    words = np.empty(flat.size * (1 if bf16 else 2), "<u2")
+    for start in range(0, flat.size, _AT_ONCE):
+        part = slice(start, start + _AT_ONCE)
+        if bf16:
+            words[part] = bf16_bits(to_bf16(flat[part]))
+        else:
+            words.view("<f4")[part] = to_fp32(flat[part])
+    return words
+
+
+def from_words(words: NDArray[np.uint16], bf16: bool) -> NDArray[Any]:
+    return words.view(BFLOAT16 if bf16 else "<f4")
 
 
 def _to_float(x: NDArray[Any]) -> NDArray[Any]:

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from mxu._config import Config, require_config
-from mxu._formats import FUSED_FRACTION_BITS, Floats, flush, to_bf16, to_fp32
-from mxu._operands import prepare
+from mxu._formats import BFLOAT16, FUSED_FRACTION_BITS, Floats, flush, to_bf16, to_fp32
+from mxu._operands import checked, is_bf16
+from mxu._precision import LARGEST_BF16, passes_of
 
 __all__ = ["matmul"]
 
@@ -21,25 +22,40 @@ def matmul(
     c: ArrayLike | None = None,
     *,
     out_dtype: DTypeLike = "float32",
+    precision: str = "default",
 ) -> NDArray[Any]:
     """Y = A·W (+ C), with the bits that every device of this `config` returns.
 
-    A and W round to bf16 and C to fp32. `out_dtype` is float32 or bfloat16.
+    A and W round to bf16 and C to fp32. `out_dtype` is float32 or bfloat16. With `precision` "high"
+    or "highest", A and W round to fp32 and are multiplied in 3 or 6 passes of bf16.
     """
     require_config(config)
-    operands = prepare(a, w, c, out_dtype)
-    m, k, n = operands.shape
-    tile_sum = _fused_tile if config.arithmetic == "fused" else _ieee_tile
+    narrow, passes = is_bf16(out_dtype), passes_of(precision)
+    shapes, left, right, addend = checked(a, w, c)
+    if passes:
+        left = np.concatenate([_terms(left)[term] for term, _ in passes], axis=-1)
+        right = np.concatenate([_terms(right)[term] for _, term in passes], axis=-2)
 
     # Adding to -0 changes nothing, so without C the first tile's sum is the starting point.
-    y = np.full((m, n), -0.0, np.float32) if operands.c is None else operands.c.copy()
-    if y.size == 0:
-        return operands.deliver(y)
+    y = np.empty((*shapes.batch, shapes.m, shapes.n), np.float32)
+    y[...] = -0.0 if addend is None else to_fp32(addend)
+    if y.size:
+        left, right = (
+            np.broadcast_to(to_bf16(x), shapes.batch + x.shape[-2:]) for x in (left, right)
+        )
+        for item in np.ndindex(shapes.batch):
+            _accumulate(left[item], right[item], y[item], config)
+    return (to_bf16(y).astype(BFLOAT16) if narrow else y).reshape(shapes.result)
+
+
+def _accumulate(a: Floats, w: Floats, y: Floats, config: Config) -> None:
+    (m, k), n = a.shape, w.shape[1]
+    tile_sum = _fused_tile if config.arithmetic == "fused" else _ieee_tile
 
     # Zeros fill the last tile. An empty K is one tile of zeros.
     padding = -k % config.rows if k else config.rows
-    left = np.pad(operands.a, ((0, 0), (0, padding)))
-    right = np.pad(operands.w, ((0, padding), (0, 0)))
+    left = np.pad(a, ((0, 0), (0, padding)))
+    right = np.pad(w, ((0, padding), (0, 0)))
 
     height = max(1, _PRODUCTS_AT_ONCE // (config.rows * n))
     with np.errstate(all="ignore"):
@@ -48,7 +64,17 @@ def matmul(
             for start in range(0, k + padding, config.rows):
                 tile = slice(start, start + config.rows)
                 y[block] = flush(y[block] + tile_sum(left[block, tile], right[tile]))
-    return operands.deliver(to_bf16(y) if operands.bf16_result else y)
+
+
+def _terms(values: NDArray[Any]) -> list[Floats]:
+    """Three finite bf16 terms whose sum is the fp32 value, and then the first with Inf and NaN."""
+    x = to_fp32(values)
+    rest = np.where(np.isfinite(x), x, np.float32(0))
+    terms = [to_bf16(np.clip(rest, -LARGEST_BF16, LARGEST_BF16))]
+    for _ in range(2):
+        rest = flush(rest - terms[-1])
+        terms.append(to_bf16(rest))
+    return [*terms, np.where(np.isfinite(x), terms[0], x)]
 
 
 def _ieee_tile(a: Floats, w: Floats) -> Floats:

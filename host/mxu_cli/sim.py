@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from mxu import Config, InputError
-from mxu._device import count
 from mxu._files import load_matrix
 from mxu._operands import prepare
+from mxu._runtime.session import utilization
 from mxu_cli import options
 from mxu_sim.runner import Outcome, run_bench
 from mxu_sim.simulators import SIMULATORS
@@ -95,8 +95,9 @@ def _summarise(
         summary |= {"failure": last.tally.failures[0], "replay": _replay(args, last.bench)}
     elif last.tally.product:
         m, k, n = last.tally.product
-        stats = count(config, last.tally.product_cycles, m * k * n)
-        summary["product"] = {"m": m, "k": k, "n": n, **asdict(stats)}
+        cost = {"cycles": last.tally.product_cycles, "macs": m * k * n}
+        shape = {"m": m, "k": k, "n": n}
+        summary["product"] = shape | cost | {"utilization": utilization(config, **cost)}
     return summary
 
 

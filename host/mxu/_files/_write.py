@@ -23,6 +23,12 @@ def check_output(path: Path) -> None:
         _find_target(path)
 
 
+def check_writable(path: Path) -> Path:
+    """The same, for a file of any kind. Returns what to give `replacing`."""
+    with naming(path, "write"):
+        return _find_target(path, any_kind=True)
+
+
 def save_matrix(path: Path, y: NDArray[Any]) -> None:
     """Write a float32 or bfloat16 result in the format that the extension names."""
     with naming(path, "write"):
@@ -47,7 +53,7 @@ def replacing(target: Path) -> Iterator[BinaryIO]:
         temporary.unlink(missing_ok=True)
 
 
-def _find_target(path: Path) -> Path:
+def _find_target(path: Path, *, any_kind: bool = False) -> Path:
     """The file to replace: a symbolic link stays, and what it points to changes."""
     try:
         mode = path.stat().st_mode
@@ -57,7 +63,7 @@ def _find_target(path: Path) -> Path:
         raise InputError("is not a valid file name") from None
     if mode is not None and stat.S_ISDIR(mode):
         raise InputError("is a folder, not a file")
-    if path.suffix.lower() not in _WRITERS:
+    if not any_kind and path.suffix.lower() not in _WRITERS:
         raise InputError(f"unknown extension; use one of {', '.join(_WRITERS)}")
     target = path.resolve()
     if mode is not None and not stat.S_ISREG(mode):

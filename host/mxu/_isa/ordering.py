@@ -142,7 +142,7 @@ def synchronize(instructions: Iterable[Instruction], config: Config) -> list[Ins
 
 def checked_walk(code: bytes, config: Config, window_words: int) -> Iterator[Step]:
     """`walk`, but a halt or a run of more than `MOST_STEPS` is an `InputError`."""
-    steps = _count_steps(code)
+    steps = count_steps(code)
     if steps > MOST_STEPS:
         raise InputError(f"the program takes {steps:,} steps; at most {MOST_STEPS:,} are checked")
     try:
@@ -151,7 +151,7 @@ def checked_walk(code: bytes, config: Config, window_words: int) -> Iterator[Ste
         raise InputError(str(halt)) from None
 
 
-def _count_steps(code: bytes) -> int:
+def count_steps(code: bytes) -> int:
     """How far `walk` can get, found without turning any loop."""
     steps = 0
     loops: list[tuple[int, int]] = []  # The steps before the body, and its turns.

@@ -1,0 +1,1 @@
+"""One small graph form, which every front end builds and the compiler takes."""

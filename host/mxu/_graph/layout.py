@@ -1,0 +1,89 @@
+"""Strided index arithmetic, which makes reshape, transpose, slice and broadcast cost nothing.
+
+An axis is a tuple of factors, the outermost first. With more than one, it can be a flattened
+transpose, or the rows of a convolution's patches.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise
+from operator import mul
+from typing import NamedTuple
+
+
+class Factor(NamedTuple):
+    size: int
+    stride: int
+
+
+Axis = tuple[Factor, ...]
+
+
+def length(axis: Iterable[Factor]) -> int:
+    return math.prod(factor.size for factor in axis)
+
+
+def merged(factors: Iterable[Factor]) -> Axis:
+    """The same indices in the fewest factors. Equal sequences of indices give equal tuples."""
+    kept: list[Factor] = []
+    for size, stride in factors:
+        if kept and kept[-1].stride == size * stride:
+            kept[-1] = Factor(kept[-1].size * size, stride)
+        elif size != 1:
+            kept.append(Factor(size, stride))
+    return tuple(kept)
+
+
+def row_major(shape: Sequence[int]) -> tuple[Axis, ...]:
+    strides = [*accumulate(reversed(shape), mul, initial=1)][-2::-1] if shape else []
+    return tuple(merged([Factor(*pair)]) for pair in zip(shape, strides, strict=True))
+
+
+def split(factors: Iterable[Factor], shape: Sequence[int]) -> tuple[Axis, ...] | None:
+    """Deal `factors` out to axes of these lengths, or None if no strides can describe that."""
+    left, axes = list(merged(factors)), []
+    for wanted in reversed(shape):
+        axis: list[Factor] = []
+        while wanted > 1:
+            size, stride = left.pop()
+            taken = min(size, wanted)
+            if max(size, wanted) % taken:
+                return None
+            if taken < size:
+                left.append(Factor(size // taken, stride * taken))
+            axis.insert(0, Factor(taken, stride))
+            wanted //= taken
+        axes.append(tuple(axis))
+    return tuple(reversed(axes))
+
+
+def in_step(axes: Sequence[Axis]) -> list[tuple[Factor, ...]] | None:
+    """Cut axes of one length at the same places. Each item has a factor of each; None if not."""
+    cuts = sorted({1}.union(*(accumulate((f.size for f in reversed(a)), mul) for a in axes)))
+    if any(outer % inner for inner, outer in pairwise(cuts)):
+        return None
+    sizes = [outer // inner for inner, outer in pairwise(cuts)][::-1]
+    return list(zip(*([f for (f,) in split(axis, sizes) or ()] for axis in axes), strict=True))
+
+
+def boxes(axis: Axis, start: int, stop: int) -> Iterator[tuple[int, int, Axis]]:
+    """Cover indices `start` to `stop` with whole strided boxes: first index, offset and factors."""
+    if not axis:
+        yield 0, 0, ()
+        return
+    inner, stride = length(axis[1:]), axis[0].stride
+    while start < stop:
+        outer, within = divmod(start, inner)
+        if within == 0 and stop - start >= inner:
+            count = (stop - start) // inner
+            yield start, outer * stride, (Factor(count, stride), *axis[1:])
+            start += count * inner
+        else:
+            end = min(stop - outer * inner, inner)
+            for index, offset, box in boxes(axis[1:], within, end):
+                yield outer * inner + index, outer * stride + offset, box
+            start = outer * inner + end
+
+
+def offset_of(axis: Axis, index: int) -> int:
+    return next(boxes(axis, index, index + 1))[1]

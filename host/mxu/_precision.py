@@ -1,0 +1,23 @@
+"""Float32-like products from several bf16 passes, laid end to end along K."""
+
+import ml_dtypes
+
+from mxu._config import shown
+from mxu._errors import InputError
+
+LARGEST_BF16 = float(ml_dtypes.finfo(ml_dtypes.bfloat16).max)
+MAIN = -1
+"""Term 0 again, but with the operand's Inf and NaN, which the other terms have as zero."""
+
+_PASSES = {  # Which term of A meets which of W. The smallest products come first.
+    "default": (),
+    "high": ((1, 0), (0, 1), (MAIN, MAIN)),
+    "highest": ((2, 0), (1, 1), (0, 2), (1, 0), (0, 1), (MAIN, MAIN)),
+}
+
+
+def passes_of(precision: str) -> tuple[tuple[int, int], ...]:
+    """There are none for "default", whose operands are simply rounded."""
+    if not isinstance(precision, str) or precision not in _PASSES:
+        raise InputError(f"precision must be default, high or highest, not {shown(precision)}")
+    return _PASSES[precision]
