@@ -1,5 +1,7 @@
 """Cutting a chain into tiles, each a task of loads, vector instructions and stores."""
 
+from bisect import bisect
+from functools import partial
 from typing import Any
 
 from mxu._compiler.blocks import LARGEST_BUFFER, even
@@ -18,12 +20,13 @@ _SHAPES = Shape.FULL, Shape.PER_ROW, Shape.PER_COL, Shape.ONE
 def tile_size(chain: Chain, config: Config, cols: int, *, may_narrow: bool) -> tuple[int, int]:
     """The rows and columns of a tile. There are no rows if one alone is too large for the bench."""
     whole = min(bank_words(config), LARGEST_BUFFER)
+    sizes = range(1, LARGEST_BUFFER + 1)
     for room in int(_SHARE * whole), whole:
         width = cols
         if may_narrow:
-            widest = _most(_words(chain, 1, 0), _words(chain, 1, 1), room)
+            widest = bisect(sizes, room, key=partial(_words, chain, 1))
             width = even(cols, max(1, widest), config.lanes)
-        if height := _most(_words(chain, 0, width), _words(chain, 1, width), room):
+        if height := bisect(sizes, room, key=partial(_words, chain, width=width)):
             return height, width
     return 0, cols
 
@@ -85,9 +88,3 @@ def _slot_words(height: int, width: int) -> dict[Shape, int]:
 def _words(chain: Chain, height: int, width: int) -> int:
     sizes = _slot_words(height, width)
     return max(sum(chain.slots[side, shape] * sizes[shape] for shape in _SHAPES) for side in (0, 1))
-
-
-def _most(fixed: int, with_one: int, room: int) -> int:
-    """How many things fit in `room`, given the words that none and that one of them take."""
-    each = with_one - fixed
-    return max(0, (room - fixed) // each) if each else LARGEST_BUFFER * (fixed <= room)
