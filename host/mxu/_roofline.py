@@ -1,0 +1,83 @@
+"""A report as a picture: each layer's speed against its arithmetic per byte."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mxu._errors import InputError
+from mxu._files import check_writable, replacing
+from mxu._files._messages import about, naming, shorten
+from mxu._frontends.common import require
+
+if TYPE_CHECKING:
+    from mxu._report import Layer, Report
+
+_FORMATS = ".png", ".svg", ".pdf"
+_STYLES = {"array": ("#0072b2", "o"), "vector": ("#009e73", "s"), "memory": ("#d55e00", "^")}
+_NAMED = 16
+
+
+def check_plot(path: Path) -> Path:
+    """Refuse now, before long work, what `draw` would refuse. Returns the file to replace."""
+    if path.suffix.lower() not in _FORMATS:
+        raise InputError(about(path, f"unknown extension; use one of {', '.join(_FORMATS)}"))
+    require("matplotlib.figure", "plot")
+    return check_writable(path)
+
+
+def draw(report: "Report", path: Path) -> None:
+    target = check_plot(path)
+    figure = require("matplotlib.figure", "plot").Figure(figsize=(12, 5.5), layout="constrained")
+    roofline, bars = figure.subplots(1, 2, width_ratios=(3, 2))
+    figure.suptitle(
+        f"{report.config}: {report.cycles:,} cycles, "
+        f"utilization {report.utilization:.1%} ({report.source})"
+    )
+    _roofline(roofline, report)
+    _longest(bars, report)
+    with naming(path, "write"), replacing(target) as file:
+        figure.savefig(file, format=path.suffix.lower()[1:], dpi=120)
+
+
+def _roofline(axes: Any, report: "Report") -> None:
+    peak, bandwidth = report.config.rows * report.config.cols, report.bytes_per_cycle
+    layers = [x for x in report.layers if x.macs and x.cycles and x.bytes_moved]
+    ridge = peak / bandwidth
+    intensities = [ridge, *(x.macs / x.bytes_moved for x in layers)]
+    left, right = min(intensities) / 4, max(intensities) * 4
+    axes.loglog(
+        [left, ridge, right],
+        [left * bandwidth, peak, peak],
+        color="0.3",
+        label=f"{bandwidth:g} bytes and {peak:,} MACs a cycle",
+    )
+    for limit, (colour, marker) in _STYLES.items():
+        if chosen := [x for x in layers if x.limit == limit]:
+            axes.scatter(
+                [x.macs / x.bytes_moved for x in chosen],
+                [x.macs / x.cycles for x in chosen],
+                [25 + 400 * x.cycles / report.cycles for x in chosen],
+                colour,
+                marker=marker,
+                alpha=0.6,
+                label=f"limited by {limit}",
+            )
+    axes.set(xlabel="MACs a byte moved", ylabel="MACs a cycle", title="Layers that use the array")
+    axes.set_xlim(left, right)
+    axes.grid(which="both", alpha=0.2)
+    axes.legend(loc="lower right")
+
+
+def _longest(axes: Any, report: "Report") -> None:
+    longest = sorted(report.layers, key=lambda x: -x.cycles)[:_NAMED]
+    rows = range(len(longest))
+    bars = axes.barh(rows, [x.cycles for x in longest], color=list(map(_colour, longest)))
+    axes.bar_label(bars, [f"{x.utilization:.0%}, {x.limit}" for x in longest], padding=3, size=8)
+    axes.set_yticks(rows, [shorten(x.name, 44) for x in longest], size=8, parse_math=False)
+    axes.set(xlabel="cycles", title="The longest layers, with utilization")
+    axes.margins(x=0.3)
+    axes.locator_params("x", nbins=4)
+    axes.invert_yaxis()
+
+
+def _colour(layer: "Layer") -> str:
+    return _STYLES[layer.limit][0]
