@@ -2,16 +2,20 @@
 
 import re
 
+import numpy as np
 import pytest
 
 import cases
 from mxu import Config
 from mxu._operands import prepare
+from mxu_hw.core.axi import AxiCore
 from mxu_hw.unit.axi import AxiMxu
 from mxu_hw.verilog import to_verilog
 from mxu_sim.runner import run_bench
 
 ARITHMETICS = ["fused", "ieee"]
+INITIAL_VALUE = r"(?m)^(\s*reg .*?) = .*;$"
+LONG = pytest.mark.long
 
 
 def passes(bench, config, folder, **options):
@@ -36,6 +40,23 @@ def test_unusual_sizes(rows, cols, depth, arithmetic, tmp_path):
         passes(bench, config, tmp_path, seed=rows)
 
 
+@pytest.mark.parametrize(
+    "config",
+    [
+        Config(1, 1, accumulator_depth=1, scratchpad_kib=1),
+        Config(2, 2, "ieee", bus_bits=128),
+        pytest.param(Config(5, 3, lanes=4, bus_bits=32, accumulator_depth=65536), marks=LONG),
+        pytest.param(Config(2, 1, bus_bits=1024), marks=LONG),
+    ],
+    ids=str,
+)
+def test_the_core_on_its_buses(config, tmp_path):
+    """Everything but the tables starts unknown, as on an ASIC."""
+    verilog, stripped = re.subn(INITIAL_VALUE, r"\1;", to_verilog(AxiCore(config)))
+    assert stripped > 100
+    passes("core", config, tmp_path, seed=config.rows, verilog=verilog)
+
+
 @pytest.mark.parametrize("arithmetic", ARITHMETICS)
 def test_every_bench_on_each_simulator(arithmetic, simulator, tmp_path):
     for bench in "arithmetic", "array", "mxu":
@@ -53,9 +74,20 @@ def test_corner_cases_with_and_without_stalls(arithmetic, tmp_path):
 def test_no_register_needs_its_initial_value(arithmetic, tmp_path):
     """As on an ASIC: everything starts unknown, and one cycle of reset must be enough."""
     config = Config(9, 2, arithmetic)
-    verilog, stripped = re.subn(r"(?m)^(\s*reg .*?) = .*;$", r"\1;", to_verilog(AxiMxu(config)))
+    verilog, stripped = re.subn(INITIAL_VALUE, r"\1;", to_verilog(AxiMxu(config)))
     assert stripped > 100
     passes("mxu", config, tmp_path, verilog=verilog)
+
+
+def test_the_bare_unit_loses_no_cycle_between_tiles(tmp_path):
+    for m in 1, 10:
+        job = prepare(np.ones((m, 16)), np.ones((16, 16)), None, "float32")
+        one = prepare([[1]], [[1]], None, "float32")
+        cycles = [
+            passes("matrices", Config(4, 4), tmp_path, jobs=[each]).tally.product_cycles
+            for each in (job, one)
+        ]
+        assert cycles[0] - cycles[1] == 15 * max(m, 4) + m - 1
 
 
 @pytest.mark.long

@@ -54,7 +54,7 @@ def test_only_real_numbers_are_accepted(name, x, reason):
 
 
 @pytest.mark.parametrize("name", "aw")
-@pytest.mark.parametrize("shape", [(), (2, 2, 2), (3, 3), (3,), (0, 0)], ids=str)
+@pytest.mark.parametrize("shape", [(), (2, 3, 3), (3, 3), (3,), (0, 0)], ids=str)
 def test_wrong_shape_is_named(name, shape):
     assert str(shape) in refusal(**{name: np.ones(shape)})
 

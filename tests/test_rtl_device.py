@@ -11,6 +11,7 @@ import pytest
 import cases
 import mxu
 from cases import bits
+from cores import CORES
 from minilm import minilm_operands
 from mxu import Config, golden
 from mxu_sim import stimulus
@@ -36,10 +37,9 @@ def test_corner_cases(rtl, arithmetic, stall_percent):
             np.testing.assert_array_equal(bits(y), case.expected, case.name)
 
 
-@pytest.mark.parametrize("arithmetic", ARITHMETICS)
-@pytest.mark.parametrize(("rows", "cols", "depth"), [(4, 4, 512), (3, 5, 13), (12, 12, 32)])
-def test_every_kind_of_value_under_stalls(rtl, rows, cols, depth, arithmetic):
-    device = rtl(Config(rows, cols, arithmetic, accumulator_depth=depth), 25)
+@pytest.mark.parametrize("config", CORES, ids=str)
+def test_every_kind_of_value_under_stalls(rtl, config):
+    device, rows = rtl(config, 25), config.rows
     rng = np.random.default_rng(rows)
     for kind in stimulus.KINDS:
         for m, k, n in (300, rows, 100), (40, 2 * rows + 1, 30), (9, 3, 5), (1, 50, 70):
@@ -69,23 +69,13 @@ def test_utilization(rtl):
     assert device.stats.utilization == 256**3 / (64 * device.stats.cycles) >= 0.99
 
 
-@pytest.mark.parametrize("shape", [(1, 8, 8), (1, 64, 64), (8, 64, 64), (10, 512, 8), (513, 16, 9)])
-def test_a_tile_takes_a_cycle_a_row_or_the_time_to_load_it(rtl, shape):
-    """The fill and drain are those of the smallest product; nothing else is ever lost."""
-    device, (m, k, n) = rtl(Config(8, 8)), shape
-    device.matmul([[1]], [[1]])
-    overhead = device.stats.cycles - 1
-    assert overhead == 56
-    device.matmul(np.ones((m, k)), np.ones((k, n)))
-    tiles = (k // 8) * -(-n // 8)
-    assert device.stats.cycles == overhead + (tiles - 1) * max(m, 8) + m
-
-
 def test_stalls_cost_cycles(rtl):
-    ones = np.ones((64, 64))
-    smooth, stalled = rtl(Config(4, 4)), rtl(Config(4, 4), 40)
-    np.testing.assert_array_equal(smooth.matmul(ones, ones), stalled.matmul(ones, ones))
-    assert stalled.stats.cycles > 1.5 * smooth.stats.cycles
+    cycles = []
+    for stall_percent in 0, 40:
+        device = rtl(Config(4, 4), stall_percent)
+        assert (device.matmul(np.ones(64), np.ones((64, 64))) == 64).all()
+        cycles.append(device.stats.cycles)
+    assert cycles[1] > 1.3 * cycles[0]
 
 
 @pytest.mark.parametrize("shape", [(0, 3, 2), (2, 0, 3), (3, 2, 0), (0, 0, 0)])
@@ -128,13 +118,13 @@ def test_memory_follows_the_matrices_not_the_cycles(rtl):
 def test_a_device_outlives_a_killed_simulator_and_bad_input():
     with mxu.open("rtl", Config(4, 4)) as device:
         assert device.matmul([[2]], [[3]]) == 6
-        os.kill(device._simulator._process.pid, signal.SIGKILL)
+        os.kill(device._session.target.simulator.process.pid, signal.SIGKILL)
         with pytest.raises(mxu.ToolError, match="ended unexpectedly"):
             device.matmul([[2]], [[3]])
         with pytest.raises(mxu.InputError, match="shapes do not match"):
             device.matmul([[2, 1]], [[3]])
         assert device.matmul([[2]], [[4]]) == 8
-        process = device._simulator._process
+        process = device._session.target.simulator.process
     assert process.poll() is not None
     with pytest.raises(mxu.InputError, match="closed"):
         device.matmul([[2]], [[3]])

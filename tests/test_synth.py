@@ -57,6 +57,14 @@ def test_every_grid_that_fits_gets_distinct_sites():
 
 
 @pytest.mark.long
+def test_the_core_is_reported_unit_by_unit(cli):
+    parts = synth(cli, "--block=core", "--rows=2", "--cols=2")["parts"]
+    units = "scratchpad", "transposer", "vector lanes", "load unit", "store unit", "sequencer"
+    assert all(parts[unit]["luts"] > 100 for unit in (*units, "queues", "registers and counters"))
+    assert parts["control and input registers"]["luts"] < 1000
+
+
+@pytest.mark.long
 def test_the_default_unit_routes_at_100_mhz(cli):
     report = synth(cli, "--pnr")
     assert report["fmax_mhz"] >= 100

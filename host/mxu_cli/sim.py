@@ -3,6 +3,7 @@
 examples:
   mxu sim --rows 4 --cols 4 --waves
   mxu sim --sim verilator --arithmetic ieee --seed 7
+  mxu sim --bench core --rows 2 --cols 2
   mxu sim --a a.npy --w model.safetensors:dense.weight.T
 """
 
@@ -24,6 +25,7 @@ from mxu_sim.runner import Outcome, run_bench
 from mxu_sim.simulators import SIMULATORS
 
 _BENCHES = ("arithmetic", "array", "mxu")
+_CORE_BENCHES = ("vector", "core")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--sim", choices=SIMULATORS, default="icarus", help="simulator (icarus)")
     parser.add_argument("--seed", type=options.seed, default=1, help="for data and stalls (1)")
     parser.add_argument("--waves", action="store_true", help="record every signal")
-    parser.add_argument("--bench", choices=_BENCHES, help="run only this bench")
+    parser.add_argument(
+        "--bench", choices=_BENCHES + _CORE_BENCHES, help="run this bench, not the first three"
+    )
     parser.add_argument("--a", metavar="FILE", help="multiply your own A and W instead")
     parser.add_argument("--w", metavar="FILE", help="the W that goes with --a")
     options.add_json(parser)
@@ -116,7 +120,7 @@ def _replay(args: argparse.Namespace, bench: str) -> str:
 def _as_text(config: Config, summary: dict[str, Any]) -> str:
     benches = summary["benches"]
     lines = [
-        f"{config} MXU, {config.accumulator_depth} accumulator rows, "
+        f"{config}, {config.accumulator_depth} accumulator rows, "
         f"simulated on {summary['simulator']} with seed {summary['seed']}",
         "",
         f"  {'bench':<12}{'tests':>6}{'results compared':>19}{'cycles':>11}",

@@ -15,7 +15,6 @@ import numpy as np
 
 from mxu import Config, ToolError
 from mxu_hw.core.axi import AxiCore
-from mxu_hw.verilog import to_verilog
 from mxu_sim import toolchain, verilator
 
 _REQUEST = struct.Struct("<3I")
@@ -48,7 +47,7 @@ def build_simulator(config: Config) -> Path:
     return verilator.build(
         toolchain.require(toolchain.VERILATOR),
         top.module_name,
-        {"design.v": to_verilog(top), **harness},
+        {"design.v": verilator.verilog_of(top), **harness},
         ["-CFLAGS", f"-DBUS_BITS={config.bus_bits}"],
     )
 

@@ -8,6 +8,7 @@ from mxu_hw.arithmetic.normaliser import Normaliser
 from mxu_hw.arithmetic.rounding import Bf16Rounder
 from mxu_hw.array.arrays import make_array
 from mxu_hw.block import Block, SideBySide
+from mxu_hw.core.axi import AxiCore
 from mxu_hw.unit.axi import AxiMxu
 from mxu_hw.vector.datapath import VectorDatapath
 
@@ -22,5 +23,6 @@ TOPS: dict[str, Callable[[Config], Block]] = {
     "mxu": AxiMxu,
     "matrices": AxiMxu,
     "vector": lambda config: VectorDatapath(config.lanes),
+    "core": AxiCore,
 }
 """Each bench's name, which is also that of its module, and its design."""

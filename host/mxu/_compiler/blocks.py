@@ -38,6 +38,8 @@ class Product(NamedTuple):
     full_c: bool = False
     m_step: int = 1
     """Blocks of a multiple of so many rows take fewer instructions to load."""
+    alone: bool = True
+    """Nothing else runs while the first blocks load and the last one is stored."""
 
 
 @lru_cache(maxsize=256)
@@ -120,11 +122,12 @@ def _cycles(product: Product, blocks: Blocks, config: Config, memory: Memory) ->
     writing = array(blocks.m, 1, blocks.n) * (accesses_per_row(config) if y_words == 2 else 1)
     drain = writing + blocks.m * row(y_words * blocks.n, y_words * n)
     handing_over = steps * (round_trip + matrix_latency(config)) / 3
-    busiest = max(
-        computing + load(*blocks) + drain,
-        loading + array(*blocks) + drain,
-        storing + load(blocks.m, k, blocks.n) + array(blocks.m, k, blocks.n),
-        steps * _STEP_CYCLES + drain,
-        (computing + loading) / 3 + handing_over,
-    )
+    resources = [
+        (computing, load(*blocks) + drain),
+        (loading, array(*blocks) + drain),
+        (storing, load(blocks.m, k, blocks.n) + array(blocks.m, k, blocks.n)),
+        (steps * _STEP_CYCLES, drain),
+        ((computing + loading) / 3 + handing_over, 0),
+    ]
+    busiest = max(busy + ends * product.alone for busy, ends in resources)
     return busiest + _TRAFFIC_WEIGHT * (loading + steps * _STEP_CYCLES)

@@ -38,6 +38,7 @@ class Tiling:
             y_room=room // (2 if self._whole.k >= _LONG_K * config.rows else 4),
             y_words=self._y_words,
             m_step=a.axes[1][-1].size if len(a.axes[1]) > 1 else 1,
+            alone=False,
         )
         self._blocks = choose_blocks(product, config, memory)
         self.drain_rows = tile_size(chain, config, self._blocks.n, may_narrow=False)[0]

@@ -1,7 +1,7 @@
 """What all benches share: settings, clock, random numbers, and reporting a mismatch."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -12,6 +12,7 @@ from cocotb.triggers import FallingEdge
 from numpy.typing import NDArray
 
 from mxu._formats import Floats, bf16_bits, fp32_bits
+from mxu._isa.sizes import matrix_latency
 from mxu_sim.exchange import Tally, load_settings
 
 FOLDER = Path.cwd()
@@ -28,6 +29,14 @@ def random_for(test: str) -> np.random.Generator:
 
 def start_clock(signal: Any) -> None:
     Clock(signal, PERIOD_NS, unit="ns", impl="gpi").start(start_high=False)
+
+
+def pauses(rng: np.random.Generator, share: float) -> Iterator[bool]:
+    """Mostly single cycles, and now and then a run long enough to fill or drain every buffer."""
+    latency = matrix_latency(CONFIG)
+    while True:
+        length = int(rng.integers(2 * latency)) if rng.random() < 2 / latency else 1
+        yield from [bool(rng.random() < share)] * length
 
 
 def now() -> int:

@@ -1,7 +1,7 @@
 """Driving the matrix unit's AXI4-Stream ports with cocotbext-axi, and watching their rules."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import cocotb
@@ -14,7 +14,16 @@ from mxu import golden
 from mxu._operands import Operands
 from mxu_hw import Mxu
 from mxu_hw.unit.axi import AXI_STREAMS
-from mxu_sim.benches.common import CONFIG, check, compare, dot_operands, known, now, start_clock
+from mxu_sim.benches.common import (
+    CONFIG,
+    check,
+    compare,
+    dot_operands,
+    known,
+    now,
+    pauses,
+    start_clock,
+)
 from mxu_sim.tiling import Tile, schedule, store
 
 UNIT = Mxu(CONFIG)
@@ -66,7 +75,7 @@ class Driver:
         """Stall each named stream for about this share of the cycles, and the others never."""
         for name, stream in self.streams.items():
             share = shares.get(name)
-            stream.set_pause_generator(_pauses(rng.spawn(1)[0], share) if share else None)
+            stream.set_pause_generator(pauses(rng.spawn(1)[0], share) if share else None)
             stream.pause = False
 
     def send(self, tile: Tile) -> None:
@@ -149,10 +158,3 @@ class Driver:
             check(not (offered and known(dut.idle)), f"idle with a result waiting in cycle {now()}")
             check(now() - moved < _PATIENCE, f"no transfer since cycle {moved}")
             stalled = None if known(y.tready) else offered
-
-
-def _pauses(rng: np.random.Generator, share: float) -> Iterator[bool]:
-    """Mostly single cycles, and now and then a run long enough to fill or drain every buffer."""
-    while True:
-        length = int(rng.integers(2 * UNIT.latency)) if rng.random() < 2 / UNIT.latency else 1
-        yield from [bool(rng.random() < share)] * length

@@ -1,0 +1,154 @@
+"""Random graphs, each built side by side with its value in float64 numpy."""
+
+import math
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from mxu._formats import to_bf16
+from mxu._graph import arithmetic, primitives
+
+BINARY = [
+    (arithmetic.add, np.add),
+    (arithmetic.subtract, np.subtract),
+    (arithmetic.multiply, np.multiply),
+    (arithmetic.minimum, np.minimum),
+    (arithmetic.maximum, np.maximum),
+    (arithmetic.less, np.less),
+]
+EXACT = 2**22
+
+
+class RandomGraph:
+    """All values are small integers, so fp32 is exact, and numpy's result is the only right one."""
+
+    def __init__(self, seed, steps, largest=12):
+        self.rng, self.largest = np.random.default_rng(seed), largest
+        self.inputs, self.made = [], []
+        self.made.append(self.fresh(self.shape()))
+        while len(self.made) <= steps:
+            step = self.pick(STEPS)
+            x, value = step(self, *self.pick(self.made[-3:]))
+            value = np.asarray(value, np.float64)
+            assert x.shape == value.shape, step
+            if 0 < value.size <= 40 * largest**2 and np.abs(value).max() < math.isqrt(EXACT) // 8:
+                self.made.append((x, value))
+        self.outputs = [self.made[-1], self.pick(self.made), self.pick(self.made)]
+
+    def pick(self, choices):
+        return choices[self.rng.integers(len(choices))]
+
+    def shape(self):
+        sides = self.rng.integers(1, self.largest + 1, self.rng.integers(1, 4))
+        return tuple(int(side) for side in sides)
+
+    def fresh(self, shape):
+        """An input or a constant, as it is or transposed; or an earlier value of that shape."""
+        alike = [pair for pair in self.made if pair[0].shape == tuple(shape)]
+        if alike and self.rng.random() < 0.5:
+            return self.pick(alike)
+        turned = self.rng.random() < 0.3
+        value = self.rng.integers(-3, 4, shape[::-1] if turned else shape).astype(np.float64)
+        if self.inputs and self.rng.random() < 0.4:
+            x = primitives.constant(value)
+        else:
+            x = primitives.placeholder(value.shape, bf16=bool(self.rng.random() < 0.3))
+            self.inputs.append((x, value))
+        return (x.transpose(range(x.ndim)[::-1]), value.T) if turned else (x, value)
+
+    def partner(self, shape):
+        return self.fresh(tuple(n if self.rng.random() < 0.7 else 1 for n in shape))
+
+    def axis(self, x):
+        return int(self.rng.integers(x.ndim))
+
+
+def binary(g, x, value):
+    (ours, theirs), (y, other) = g.pick(BINARY), g.partner(x.shape)
+    return (
+        (ours(x, y), theirs(value, other)) if g.pick([0, 1]) else (ours(y, x), theirs(other, value))
+    )
+
+
+def scalar(g, x, value):
+    ours, theirs = g.pick(BINARY)
+    return ours(x, 2.0), theirs(value, 2.0)
+
+
+def select(g, x, value):
+    pairs = [(x, value), g.partner(x.shape), g.pick([g.partner(x.shape), (0.0, 0.0)])]
+    tensors, values = zip(*(pairs[n] for n in g.rng.permutation(3)), strict=True)
+    return arithmetic.where(*tensors), np.where(*values)
+
+
+def reduce(g, x, value):
+    axes = {g.pick([x.ndim - 1, g.axis(x)]) for _ in range(g.pick([1, 1, 2]))}
+    ours, theirs = g.pick([(arithmetic.reduce_sum, np.sum), (arithmetic.reduce_max, np.max)])
+    y, reduced = ours(x, list(axes)), theirs(value, tuple(axes), keepdims=True)
+    return (arithmetic.subtract(x, y), value - reduced) if g.pick([0, 1]) else (y, reduced)
+
+
+def product(g, x, value):
+    if x.ndim == 1:
+        x, value = x.reshape((1, x.size)), value[None]
+    batch, n = g.pick([(), x.shape[:-2]]), g.shape()[0]
+    if g.rng.random() < 0.3:
+        a, other = g.fresh((*batch, n, x.shape[-2]))
+        return primitives.matmul(a, x), to_bf16(other) @ to_bf16(value)
+    (w, other), (bias, added) = g.fresh((*batch, x.shape[-1], n)), g.fresh((n,))
+    y, result = primitives.matmul(x, w), to_bf16(value) @ to_bf16(other)
+    return (arithmetic.add(y, bias), result + added) if g.pick([0, 1]) else (y, result)
+
+
+def rounded(g, x, value):
+    return primitives.to_bf16(x), to_bf16(value)
+
+
+def transpose(g, x, value):
+    order = [int(axis) for axis in g.rng.permutation(x.ndim)]
+    return x.transpose(order), value.transpose(order)
+
+
+def reshape(g, x, value):
+    shape, left = [], x.size
+    for _ in range(g.rng.integers(3)):
+        shape.append(g.pick([n for n in range(1, left + 1) if left % n == 0]))
+        left //= shape[-1]
+    return x.reshape((*shape, left)), value.reshape(*shape, left)
+
+
+def broadcast(g, x, value):
+    shape = tuple(g.pick([2, 5]) if n == 1 else n for n in (1, *x.shape)[-4:])
+    return x.broadcast_to(shape), np.broadcast_to(value, shape)
+
+
+def sliced(g, x, value):
+    axis, step = g.axis(x), g.pick([1, 1, 2, 3])
+    items = range(g.rng.integers(x.shape[axis]), x.shape[axis], step)
+    return x.slice(axis, items.start, len(items), step), value.take(items, axis)
+
+
+def windows(g, x, value):
+    axis = g.axis(x)
+    if x.ndim > 3:
+        return x, value
+    size, step = int(g.rng.integers(min(3, x.shape[axis]))) + 1, g.pick([1, 2])
+    seen = np.moveaxis(sliding_window_view(value, size, axis), -1, axis + 1)
+    return x.windows(axis, size, step), seen.take(range(0, seen.shape[axis], step), axis)
+
+
+def concatenate(g, x, value):
+    axis = g.axis(x)
+    y, other = g.fresh((*x.shape[:axis], g.pick([1, 3, x.shape[axis]]), *x.shape[axis + 1 :]))
+    return primitives.concatenate([y, x], axis), np.concatenate([other, value], axis)
+
+
+def pad(g, x, value):
+    widths, fill = g.rng.integers(2, size=(x.ndim, 2)).tolist(), g.pick([0.0, -1.0])
+    return primitives.pad(x, widths, fill), np.pad(value, widths, constant_values=fill)
+
+
+STEPS = [
+    *[binary, scalar, reduce, product] * 3,
+    *(select, rounded, transpose, transpose, reshape, broadcast, sliced, windows, concatenate, pad),
+]
