@@ -7,6 +7,7 @@ from mxu import golden, isa
 from mxu._config import Config
 from mxu._device import Device, open
 from mxu._errors import ConfigError, InputError, MxuError, ToolError
+from mxu._frontends.jax import JitFunction, jit
 from mxu._memory import Memory
 from mxu._runtime.array import Array
 from mxu._runtime.session import Stats
@@ -17,11 +18,13 @@ __all__ = [
     "ConfigError",
     "Device",
     "InputError",
+    "JitFunction",
     "Memory",
     "MxuError",
     "Stats",
     "ToolError",
     "golden",
     "isa",
+    "jit",
     "open",
 ]
