@@ -18,6 +18,7 @@ LARGEST_BUFFER = 1 << 15
 _LONGEST_SIDE = (1 << 13) - 1
 _STEP_CYCLES = 80  # The sequencer's, for two loads, a matmul and the pointers that go with them.
 _TRAFFIC_WEIGHT = 0.02  # Of two equally fast choices, the one that leaves the bus freer wins.
+_DELAY_WEIGHT = 0.008
 
 
 class Blocks(NamedTuple):
@@ -130,4 +131,6 @@ def _cycles(product: Product, blocks: Blocks, config: Config, memory: Memory) ->
         ((computing + loading) / 3 + handing_over, 0),
     ]
     busiest = max(busy + ends * product.alone for busy, ends in resources)
-    return busiest + _TRAFFIC_WEIGHT * (loading + steps * _STEP_CYCLES)
+    # Work on whole rows, such as a layer norm, can start once a row of blocks is done.
+    delay = _DELAY_WEIGHT * computing * (not product.alone and blocks.m > (m + 1) // 2)
+    return busiest + delay + _TRAFFIC_WEIGHT * (loading + steps * _STEP_CYCLES)

@@ -73,13 +73,15 @@ class _Cutter:
         self._config, self._memory, self._uses, self._homes = config, memory, uses, homes
         self._mover = Mover()
 
-    def tasks(self, groups: Sequence[Group]) -> list[Task]:
+    def tasks(self, groups: Sequence[Group]) -> list[list[Task]]:
         last_use = {x.node: g for g in groups for node in g.members for x in node.operands}
-        tasks, instructions = [], 0
+        tasks: list[list[Task]] = []
+        instructions = 0
         with counting("compiling", len(groups), "kernels") as advance:
             for group in groups:
+                tasks.append([])
                 for task in self._cut(group):
-                    tasks.append(task)
+                    tasks[-1].append(task)
                     if (instructions := instructions + len(task.ops)) > MOST_INSTRUCTIONS:
                         raise InputError(
                             f"the program would have over {MOST_INSTRUCTIONS:,} instructions; "

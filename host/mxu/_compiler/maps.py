@@ -13,7 +13,9 @@ from mxu._isa.instructions import REDUCTIONS, Format, Spread, Vector, bank
 
 SIDE = bank(1)
 """From one side of the bench to the other."""
-_SHARE = 0.33  # Of the bench for one tile, so that one loads and one stores while one computes.
+# Of the bench for one tile. One loads and one stores while one computes, and the rest is for the
+# array's transposes.
+_SHARE = 0.3
 _SHAPES = Shape.FULL, Shape.PER_ROW, Shape.PER_COL, Shape.ONE
 
 

@@ -19,16 +19,17 @@ from mxu._memory import Memory, bytes_per_cycle
 from mxu._vector import latency
 
 _STEPS_AHEAD = 4
+_GROUPS_AT_ONCE = 32  # Looking further would keep too much alive in memory.
 _VECTOR_SLOWDOWN = 1.1  # The vector unit loses its banks to every other unit.
 
 
-def schedule(tasks: Sequence[Task], config: Config, memory: Memory) -> list[Op]:
-    """`tasks` are in an order in which they could run."""
-    return _Rehearsal(tasks, config, memory).play()
+def schedule(groups: Sequence[Sequence[Task]], config: Config, memory: Memory) -> list[Op]:
+    """The groups, and the tasks in each, are in an order in which they could run."""
+    return _Rehearsal(_ranks(groups), config, memory).play()
 
 
 class _Rehearsal:
-    def __init__(self, tasks: Sequence[Task], config: Config, memory: Memory) -> None:
+    def __init__(self, ranks: dict[Task, int], config: Config, memory: Memory) -> None:
         self._config, self._memory = config, memory
         size = bank_words(config)
         self._pools = {
@@ -37,7 +38,7 @@ class _Rehearsal:
             Pool.Y: FreeList(bank(1) + size // 2, size // 2),
             Pool.BENCH: FreeList(bank(2), size),
         }
-        self._rank = _ranks(tasks)
+        self._rank = tasks = ranks
         self._blockers = {task: len(task.after) for task in tasks}
         self._waiters = defaultdict(list)
         for task in tasks:
@@ -100,7 +101,9 @@ class _Rehearsal:
         for space in needed:
             space.address = self._pools[space.pool].take(space.words)
         runs = itertools.groupby(task.ops, lambda op: op.kind.queue)
-        self._phases[task] = deque(list(ops) for _, ops in runs)
+        self._phases[task] = phases = deque()
+        for queue, ops in runs:  # A transpose that the array needs may cut into a chain.
+            phases += [[op] for op in ops] if queue is Queue.VECTOR else [list(ops)]
         self._advance(task)
         return None
 
@@ -135,8 +138,8 @@ class _Rehearsal:
             self._started.append((time, next(self._serial), op))
             time += self._cycles(op)
         self._busy.add(queue)
-        self._at(time, partial(self._busy.remove, queue))
         self._at(time + self._latency(queue), partial(self._advance, task))
+        self._at(time, partial(self._busy.remove, queue))
 
     def _at(self, time: float, action: Callable[[], None]) -> None:
         heapq.heappush(self._events, (time, next(self._serial), action))
@@ -161,25 +164,24 @@ class _Rehearsal:
         return float(max(13, beats * config.bus_bits / 8 / bytes_per_cycle(self._memory, config)))
 
 
-def _ranks(tasks: Sequence[Task]) -> dict[Task, int]:
+def _ranks(groups: Sequence[Sequence[Task]]) -> dict[Task, int]:
     """Depth first from the results, so that work which unblocks other units comes early."""
-    number = {task: n for n, task in enumerate(tasks)}
-    before = {task.then: task for task in tasks if task.then}
+    number = {task: n for n, task in enumerate(itertools.chain(*groups))}
+    before = {task.then: task for task in number if task.then}
+    ranks: dict[Task, int] = {}
 
     def needs(task: Task) -> Iterator[Task]:
-        return iter(
-            [before[task]] if task in before else sorted(task.after, key=number.__getitem__)
-        )
+        earlier = [before[task]] if task in before else sorted(task.after, key=number.__getitem__)
+        return (each for each in earlier if each not in ranks)
 
-    needed = set(before.values()).union(*(task.after for task in tasks))
-    ranks: dict[Task, int] = {}
-    for root in (task for task in tasks if task not in needed):
-        path = [(root, needs(root))]
-        while path:
-            task, rest = path[-1]
-            if earlier := next((each for each in rest if each not in ranks), None):
-                path.append((earlier, needs(earlier)))
-            else:
-                ranks[task] = len(ranks)
-                path.pop()
+    for first in range(0, len(groups), _GROUPS_AT_ONCE):
+        tasks = list(itertools.chain(*groups[first : first + _GROUPS_AT_ONCE]))
+        needed = set().union(*map(needs, tasks))
+        for root in (task for task in tasks if task not in needed):
+            path = [(root, needs(root))]
+            while path:
+                if earlier := next(path[-1][1], None):
+                    path.append((earlier, needs(earlier)))
+                else:
+                    ranks[path.pop()[0]] = len(ranks)
     return ranks
