@@ -10,7 +10,8 @@ Targets (each sets up what it needs):
   make lint       check style, types and import order
   make doctor     show which tools were found
   make setup      only create .venv and install the simulators
-  make lock       update requirements.lock from pyproject.toml
+  make frameworks add JAX, ONNX and PyTorch to .venv, for the examples and the tests
+  make lock       update the two lock files from pyproject.toml
   make clean      remove build products; keep .venv and the cache
 
 Variables (on the make command line):
@@ -49,9 +50,10 @@ waves = $(if $(filter-out 0 1,$(arg_WAVES)),$(error WAVES must be 0 or 1)) \
 
 MXU := .venv/bin/mxu
 READY := .venv/.ready
+FRAMEWORKS := .venv/.frameworks
 PIP := -m pip --disable-pip-version-check install
 
-.PHONY: help setup sim synth pnr verilog doctor test test-long lint lock clean
+.PHONY: help setup frameworks sim synth pnr verilog doctor test test-long lint lock clean
 
 help:
 	@: $(info $(HELP))
@@ -76,13 +78,15 @@ verilog: $(READY)
 doctor: $(READY)
 	@$(MXU) doctor
 
-test: setup
+frameworks: $(FRAMEWORKS)
+
+test: setup frameworks
 	.venv/bin/pytest -n auto
 
-test-long: setup
+test-long: setup frameworks
 	.venv/bin/pytest -n auto -m long
 
-lint: $(READY)
+lint: $(FRAMEWORKS)
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
@@ -125,11 +129,20 @@ $(READY): requirements.lock pyproject.toml
 	@.venv/bin/python $(PIP) --quiet --no-deps --no-build-isolation -e .
 	@pwd -P > $@
 
+# What PyTorch needs depends on which build of it pip finds, so only its own version is pinned.
+$(FRAMEWORKS): $(READY) requirements-frameworks.lock
+	@echo "installing JAX, ONNX and PyTorch into .venv (up to several GB)" >&2
+	@.venv/bin/python $(PIP) --quiet --no-deps -r requirements-frameworks.lock
+	@.venv/bin/python $(PIP) --quiet -c requirements.lock torch==2.13.0
+	@touch $@
+
 # uv gets a venv of its own, so that a broken lock can be mended. The build backend is locked
 # too, with editables, which it asks for only when it installs a checkout.
+COMPILE := build/uv/bin/uv pip compile --quiet --universal --python build/uv/bin/python \
+	--python-version 3.11 --no-annotate --custom-compile-command 'make lock' pyproject.toml
 lock:
 	@$(call create_venv,build/uv)
 	@build/uv/bin/python $(PIP) --quiet uv
-	printf '%s\n' hatchling editables | build/uv/bin/uv pip compile pyproject.toml - --quiet \
-		--extra dev --universal --python build/uv/bin/python --python-version 3.11 \
-		--no-annotate --custom-compile-command 'make lock' -o requirements.lock
+	printf '%s\n' hatchling editables | $(COMPILE) - --extra dev -o requirements.lock
+	$(COMPILE) --extra jax --extra onnx --extra plot --extra examples -c requirements.lock \
+		-o requirements-frameworks.lock

@@ -168,14 +168,19 @@ def test_an_unfit_python_gives_one_line(checkout, fault, advice):
     assert advice in line and "Error" in makes_own_line
 
 
-def test_the_lock_pins_every_requirement_and_names_no_index():
-    lines = (ROOT / "requirements.lock").read_text().splitlines()
+@pytest.mark.parametrize(
+    ("lock", "extras"),
+    [("requirements", ["dev"]), ("requirements-frameworks", ["jax", "onnx", "plot", "examples"])],
+)
+def test_the_locks_pin_every_requirement_and_name_no_index(lock, extras):
+    lines = (ROOT / f"{lock}.lock").read_text().splitlines()
     locked = [Requirement(line) for line in lines if not line.startswith("#")]
     assert [pin for pin in locked if not str(pin.specifier).startswith("==")] == []
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
     project = settings["project"]
-    wanted = project["dependencies"] + project["optional-dependencies"]["dev"]
-    for requirement in map(Requirement, wanted + settings["build-system"]["requires"]):
+    wanted = project["dependencies"] + settings["build-system"]["requires"] * ("dev" in extras)
+    wanted += [line for extra in extras for line in project["optional-dependencies"][extra]]
+    for requirement in map(Requirement, wanted):
         versions = [str(pin.specifier)[2:] for pin in locked if pin.name == requirement.name]
         assert versions, f"{requirement} is not locked; run make lock"
         assert all(version in requirement.specifier for version in versions), requirement
