@@ -6,6 +6,8 @@ Targets (each sets up what it needs):
   make synth      synthesize and report the area
   make pnr        synthesize, place and route, and report the clock
   make verilog    write the Verilog to build/verilog
+  make bitstream  build the bitstream for a BOARD
+  make program    load it into the board; with FLASH=1 it survives power-off
   make test       run the tests; make test-long runs the slow ones
   make lint       check style, types and import order
   make doctor     show which tools were found
@@ -20,6 +22,7 @@ Variables (on the make command line):
   SIM SEED WAVES A W BENCH                 for sim; SIM is icarus or verilator
   BLOCK FAMILY                             for synth and pnr; pnr also takes SEED and MHZ
   BLOCK FAMILY OUT                         for verilog
+  BOARD MHZ BAUD SEED                      for bitstream; program takes BOARD and FLASH
   PYTHON                                   the Python that creates .venv
 
 Examples:
@@ -27,12 +30,13 @@ Examples:
   make sim SIM=verilator A=a.npy W=w.npy
   make pnr BLOCK=pe ARITHMETIC=ieee MHZ=100
   make verilog ROWS=16 COLS=16 OUT=../rtl
+  make bitstream BOARD=ulx3s-85f
 endef
 
 # Values count only from the command line, since a name like A may be in the environment by
 # accident. They reach the shell as "$arg_NAME", so that neither it nor make evaluates them.
 OPTIONS := ROWS COLS ARITHMETIC ACCUMULATOR_DEPTH LANES BUS_BITS SCRATCHPAD_KIB \
-	SIM SEED WAVES A W BENCH BLOCK FAMILY MHZ OUT PYTHON
+	SIM SEED WAVES A W BENCH BLOCK FAMILY MHZ OUT BOARD BAUD FLASH PYTHON
 typed = $(if $(findstring command line,$(origin $1)),$(value $1))
 $(foreach name,$(OPTIONS),$(eval export arg_$(name) := $$(call typed,$(name))))
 flag = $(if $(arg_$2),--$1="$$arg_$2")
@@ -47,13 +51,16 @@ config = $(call flag,rows,ROWS) $(call flag,cols,COLS) $(call flag,arithmetic,AR
 synth = synth $(config) $(call flag,block,BLOCK) $(call flag,family,FAMILY)
 waves = $(if $(filter-out 0 1,$(arg_WAVES)),$(error WAVES must be 0 or 1)) \
 	$(if $(filter 1,$(arg_WAVES)),--waves)
+flash = $(if $(filter-out 0 1,$(arg_FLASH)),$(error FLASH must be 0 or 1)) \
+	$(if $(filter 1,$(arg_FLASH)),--flash)
+board = --board="$$arg_BOARD"
 
 MXU := .venv/bin/mxu
 READY := .venv/.ready
 FRAMEWORKS := .venv/.frameworks
 PIP := -m pip --disable-pip-version-check install
 
-.PHONY: help setup frameworks sim synth pnr verilog doctor test test-long lint lock clean
+.PHONY: help setup frameworks sim synth pnr verilog bitstream program doctor test test-long lint lock clean
 
 help:
 	@: $(info $(HELP))
@@ -74,6 +81,12 @@ pnr: $(READY)
 verilog: $(READY)
 	@$(MXU) verilog $(config) $(call flag,block,BLOCK) $(call flag,family,FAMILY) \
 		-o "$${arg_OUT:-build/verilog}"
+
+bitstream: $(READY)
+	@$(MXU) bitstream $(board) $(call flag,mhz,MHZ) $(call flag,baud,BAUD) $(call flag,seed,SEED)
+
+program: $(READY)
+	@$(MXU) program $(board) $(flash)
 
 doctor: $(READY)
 	@$(MXU) doctor

@@ -26,7 +26,7 @@ def script(top: str, family: Family) -> list[str]:
     return [
         'logger -werror "Driver-driver conflict"',  # yosys would go on, with a wrong netlist.
         f"read_verilog {top}.v",
-        f"hierarchy -check -top {top}",
+        f"hierarchy -top {top}",  # The family checks it, once it has read its own primitives.
         "proc",
         f"flatten -noscopeinfo {_INLINED}",
         f"{family.synth} -top {top}",

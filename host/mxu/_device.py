@@ -20,6 +20,7 @@ from mxu._graph.primitives import to_bf16
 from mxu._graph.tensor import Tensor
 from mxu._isa.instructions import INSTRUCTION_BYTES
 from mxu._isa.verifier import verify
+from mxu._link.protocol import Identity
 from mxu._memory import Memory
 from mxu._operands import broadcasts, is_bf16, product_shapes, real_array
 from mxu._precision import passes_of
@@ -49,6 +50,11 @@ class Device:
     @property
     def memory(self) -> Memory:
         return self._session.memory
+
+    @property
+    def identity(self) -> Identity | None:
+        """A board's `board` name, `build` identity and `clock_hz`. None for other devices."""
+        return self._session.target.identity
 
     @property
     def stats(self) -> Stats:

@@ -10,9 +10,20 @@ from types import FrameType
 from typing import NoReturn
 
 from mxu import MxuError
-from mxu_cli import asm, doctor, matmul, sim, synth, verilog
+from mxu_cli import (
+    asm,
+    bitstream,
+    doctor,
+    matmul,
+    program,
+    selftest,
+    sim,
+    synth,
+    verilog,
+    virtual_board,
+)
 
-_COMMANDS = sim, matmul, synth, verilog, asm, doctor
+_COMMANDS = sim, matmul, synth, verilog, asm, bitstream, program, virtual_board, selftest, doctor
 
 
 class _Parser(argparse.ArgumentParser):
@@ -51,7 +62,7 @@ def _parser() -> argparse.ArgumentParser:
     for command in _COMMANDS:
         summary, _, rest = (command.__doc__ or "").partition("\n")
         subparser = commands.add_parser(
-            command.__name__.rpartition(".")[2],
+            command.__name__.rpartition(".")[2].replace("_", "-"),
             help=summary,
             description=summary,
             epilog=rest,

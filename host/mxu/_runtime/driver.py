@@ -61,9 +61,13 @@ class Driver(Target):
             raise ConfigError(f"the device has {has}, not {wanted}; leave the config out to use it")
         return config
 
-    def execute(self, job: Job) -> Outcome:
-        if self._status()[0]:  # A host before this one died while its program ran.
+    def stop(self) -> None:
+        """Abort any program that is running, as one may be if the host before this one died."""
+        if self._status()[0]:
             self._abort()
+
+    def execute(self, job: Job) -> Outcome:
+        self.stop()
         self._set(
             WINDOW_BASE=0,
             WINDOW_PAGES=self.memory.size // PAGE_BYTES,

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from mxu._config import Config
 from mxu._isa.instructions import Queue
+from mxu._link.protocol import Identity
 from mxu._memory import Memory
 
 Words = NDArray[np.uint16]
@@ -44,6 +45,8 @@ class Target(ABC):
     config: Config
     memory: Memory
     source: str
+    identity: Identity | None = None
+    """If it is a board."""
 
     @abstractmethod
     def read(self, address: int, words: int) -> Words:

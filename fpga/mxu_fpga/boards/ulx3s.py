@@ -1,0 +1,40 @@
+"""Radiona's ULX3S, with 32 MB of SDRAM and any of three FPGAs."""
+
+from amaranth_boards import ulx3s
+
+from mxu import Config
+from mxu_fpga.board import Board
+from mxu_hw.memory.parts import SDRAM_32MB
+from mxu_hw.system.preset import Preset
+
+
+def _board(name: str, platform: type, megahertz: int, config: Config) -> Board:
+    return Board(
+        preset=Preset(name=name, config=config, clock_hz=megahertz * 10**6, memory=SDRAM_32MB),
+        platform=platform,
+        lights=(("led", 0), ("led", 1), ("led", 2), ("led", 4)),
+        reset=("button_fire", 0),
+        loader="ulx3s",
+    )
+
+
+BOARDS = (
+    _board(
+        "ulx3s-12f",
+        ulx3s.ULX3S_12F_Platform,
+        50,
+        Config(2, 2, lanes=1, bus_bits=32, scratchpad_kib=32),
+    ),
+    _board(
+        "ulx3s-45f",
+        ulx3s.ULX3S_45F_Platform,
+        50,
+        Config(4, 4, lanes=1, bus_bits=32, scratchpad_kib=64),
+    ),
+    _board(
+        "ulx3s-85f",
+        ulx3s.ULX3S_85F_Platform,
+        75,
+        Config(8, 8, accumulator_depth=1024, lanes=1, bus_bits=32, scratchpad_kib=128),
+    ),
+)

@@ -1,0 +1,1 @@
+"""Checking a device from its link up, and saying where it is broken."""

@@ -1,0 +1,48 @@
+"""Build a board's bitstream. It fails, and leaves none, if timing is missed.
+
+examples:
+  mxu bitstream --board ulx3s-85f
+  mxu bitstream --board ulx3s-12f --baud 1000000 --seed 2
+"""
+
+import argparse
+import json
+from dataclasses import asdict, replace
+
+from mxu_cli import board_options, options
+from mxu_fpga import bitstream
+from mxu_fpga.boards import board_named
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    board_options.add_board(parser)
+    board_options.add_folder(parser)
+    parser.add_argument("--mhz", type=options.whole_number(1, 400), help="the clock (the board's)")
+    parser.add_argument(
+        "--baud", type=options.whole_number(300, 12_000_000), help="of the link (3000000)"
+    )
+    parser.add_argument("--seed", type=options.seed, help="of the placer (the board's)")
+    options.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    board, folder = board_named(args.board), board_options.folder_from(args)
+    preset = replace(
+        board.preset,
+        clock_hz=args.mhz * 10**6 if args.mhz else board.preset.clock_hz,
+        baud=args.baud or board.preset.baud,
+    )
+    board = replace(board, preset=preset, seed=board.seed if args.seed is None else args.seed)
+    summary, path = bitstream.build(board, folder), folder / bitstream.BITSTREAM
+    if args.json:
+        more = {"config": asdict(preset.config), "stage": "routed", "bitstream": str(path)}
+        print(json.dumps(asdict(summary) | more, indent=2))
+        return 0
+    print(f"{board.name} with a {preset.config} core, routed on {board.platform.device}")
+    for name, (used, available) in summary.area.items():
+        print(f"  {name:<12} {used:,} of {available:,}")
+    print(f"  {'clock':<12} {summary.clock_mhz:g} MHz, met with {summary.fmax_mhz:.1f}")
+    print(f"  {'peak':<12} {preset.peak_gflops:.2f} GFLOP/s")
+    print(f"  {'build':<12} {summary.build}")
+    print(f"  {'bitstream':<12} {path}")
+    return 0

@@ -1,0 +1,27 @@
+"""Load the bitstream from `mxu bitstream` into a board, with openFPGALoader.
+
+examples:
+  mxu program --board ulx3s-85f
+  mxu program --board ulx3s-85f --flash
+"""
+
+import argparse
+
+from mxu_cli import board_options
+from mxu_fpga import loader
+from mxu_fpga.boards import board_named
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    board_options.add_board(parser)
+    board_options.add_folder(parser)
+    parser.add_argument("--flash", action="store_true", help="keep it through power-off")
+
+
+def run(args: argparse.Namespace) -> int:
+    board = board_named(args.board)
+    summary = loader.program(board, board_options.folder_from(args), flash=args.flash)
+    lasts = "in its flash" if args.flash else "until it loses power"
+    print(f"the {board.name} has build {summary.build} {lasts}")
+    print("next, run: mxu selftest --device serial:PORT")
+    return 0

@@ -1,0 +1,1 @@
+"""All that a board holds, less the primitives of its FPGA family."""

@@ -1,0 +1,108 @@
+"""The power-on test's script: what a host would send to run one program, and would get back."""
+
+import enum
+import hashlib
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mxu import Config, golden, isa
+from mxu._formats import from_bf16_bits
+from mxu._isa.registers import PAGE_BYTES, PROGRAM_ALIGNMENT, Control, Register
+from mxu._link import protocol
+from mxu._link.protocol import MOST_DATA, REGISTER_BYTES, Command, Greeting, Outcome, Request
+
+_ROWS_OF_A = 2
+
+
+class Action(enum.IntEnum):
+    SEND = 0
+    EXPECT = 1
+    AWAIT_CORE = 2
+    END = 3
+
+
+Step = tuple[Action, int]
+"""With the byte to send or to expect."""
+
+
+def script(config: Config, greeting: Greeting) -> list[Step]:
+    """Multiply on every PE, square the result in the vector unit, and read it back."""
+    m, k, n = _ROWS_OF_A, config.rows, config.cols
+    operands = _operands(m * k + k * n)
+    a, w = np.split(from_bf16_bits(operands), [m * k])
+    expected = np.square(golden.matmul(a.reshape(m, k), w.reshape(k, n), config)).astype("<f4")
+
+    # The result replaces the operands, so one left from before a reset cannot pass for it.
+    given, product, squares = (isa.Address(isa.bank(number)) for number in range(3))
+    program = [
+        isa.Begin(),
+        isa.Load(scratchpad=given, memory=isa.Address(), words=len(operands)),
+        isa.Matmul(
+            y=product,
+            y_stride=2 * n,
+            a=given,
+            a_stride=k,
+            w=isa.Address(given.offset + m * k),
+            w_stride=n,
+            m=m,
+            k=k,
+            n=n,
+            wait_load=0,
+        ),
+        isa.Vector(
+            y=squares,
+            a=product,
+            b=product,
+            cols=m * n,
+            operation=isa.Operation.MULTIPLY,
+            wait_matrix=0,
+        ),
+        isa.Store(scratchpad=squares, memory=isa.Address(), words=2 * m * n, wait_vector=0),
+        isa.End(),
+    ]
+    entry = -(-max(operands.nbytes, expected.nbytes) // PROGRAM_ALIGNMENT) * PROGRAM_ALIGNMENT
+
+    host = _Host()
+    host.ask(Request(Command.GREET), greeting.pack())
+    host.write(0, operands.tobytes())
+    host.write(entry, isa.encode(program))
+    host.set(Register.WINDOW_PAGES, greeting.identity.memory_bytes // PAGE_BYTES)
+    host.set(Register.PROGRAM, entry)
+    host.set(Register.CONTROL, Control.START)
+    host.steps.append((Action.AWAIT_CORE, 0))
+    for address, piece in _pieces(0, expected.tobytes()):
+        host.ask(Request(Command.READ_MEMORY, len(piece), address), piece)
+    return [*host.steps, (Action.END, 0)]
+
+
+def _operands(count: int) -> NDArray[np.uint16]:
+    """bf16 values of either sign from 2 to 32. A hash gives the same ones in every numpy."""
+    noise = np.frombuffer(hashlib.shake_128(b"power-on").digest(2 * count), "<u2")
+    return (noise & 0x81FF | 0x4000).astype("<u2")
+
+
+def _pieces(address: int, data: bytes) -> Iterator[tuple[int, bytes]]:
+    return ((address + n, data[n : n + MOST_DATA]) for n in range(0, len(data), MOST_DATA))
+
+
+class _Host:
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self._writes = 0
+
+    def ask(self, request: Request, answer: bytes = b"") -> None:
+        header = request.header(0)
+        reply = header + answer + bytes([Outcome.DONE, self._writes])
+        self.steps += [(Action.SEND, byte) for byte in protocol.encode(header + request.data)]
+        self.steps += [(Action.EXPECT, byte) for byte in protocol.encode(reply)]
+
+    def write(self, address: int, data: bytes, command: Command = Command.WRITE_MEMORY) -> None:
+        for start, piece in _pieces(address, data):
+            number, self._writes = self._writes, (self._writes + 1) % protocol.SEQUENCES
+            self.ask(Request(command, number, start, piece))
+
+    def set(self, register: Register, value: int) -> None:
+        data = value.to_bytes(REGISTER_BYTES, "little")
+        self.write(register.address, data, Command.WRITE_REGISTER)
