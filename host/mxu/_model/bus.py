@@ -20,11 +20,13 @@ class Channel:
     Attributes:
         accepts: When the unit can take its next transfer.
         beats: All that have been moved.
+        moving: The last transfer's beats, and from when to when they move.
     """
 
     def __init__(self, config: Config, memory: Memory, *, writes: bool) -> None:
         self.accepts = 0.0
         self.beats = 0
+        self.moving = 0, 0.0, 0.0
         self._words = bus_words(config)
         self._beat_cycles = 2 * self._words / bytes_per_cycle(memory, config)
         self._latency = memory.latency
@@ -45,7 +47,7 @@ class Channel:
         queued = min(1, _BURSTS_AHEAD / bursts) * cycles
         self.accepts = max(start + bursts, end - queued - self._lead)
         self._recent.append((start, end, _BURSTS_AHEAD * cycles / bursts))
-        self._free = end
+        self._free, self.moving = end, (beats, end - cycles, end)
         return end - 1 + self._trail
 
     def fetch(self, asked: float) -> float:

@@ -1,7 +1,7 @@
 """Predicting a program's cycles, an instruction at a time.
 
-The constants here and in `bus` and `units` are the depths of the hardware's pipelines. The one
-thing left out is a conflict for a bank between two instructions.
+The constants here and in `bus` and `units` are the depths of the hardware's pipelines. Conflicts
+for a bank are estimated for the vector unit, and left out between the other units.
 """
 
 from collections import Counter, deque
@@ -26,6 +26,7 @@ from mxu._isa.registers import PROGRAM_ALIGNMENT
 from mxu._isa.sizes import CACHE_LINES, QUEUE_DEPTH
 from mxu._isa.walk import Step
 from mxu._memory import Memory
+from mxu._model.banks import Contention
 from mxu._model.bus import Channel
 from mxu._model.units import MatrixClock, vector_cycles
 from mxu._runtime.target import Outcome, Spans
@@ -51,6 +52,7 @@ class Clock:
         self._reads = Channel(config, memory, writes=False)
         self._writes = Channel(config, memory, writes=True)
         self._matrix = MatrixClock(config)
+        self._banks = Contention()
         self._finishes = [deque([0.0] * QUEUE_DEPTH, QUEUE_DEPTH) for _ in Queue]
         self._cached: dict[int, int] = {}
         self._pc = -1
@@ -93,15 +95,19 @@ class Clock:
             start = max(ready, self._matrix.accepts)
             finish = self._matrix.matmul(i, step.regions, start)
             tiles = -(-i.k // self._config.rows) * -(-i.n // self._config.cols)
+            for region, accesses, begin, end in self._matrix.accesses:
+                self._banks.take(region, accesses, begin, end)
             self._counts.update(macs=i.m * i.k * i.n, matrix_busy=i.m * tiles)
         elif isinstance(i, Vector | Transpose):
             start = max(ready, own[-1] + 1)
-            finish = start + vector_cycles(i, step.regions, self._config)
+            cycles, each = vector_cycles(i, step.regions, self._config)
+            finish = start + cycles + self._banks.delay(each, start, cycles)
             self._counts["vector_elements"] += i.rows * i.cols
         else:
             channel = self._reads if isinstance(i, Load) else self._writes
             start = max(ready, channel.accepts)
             finish = channel.transfer(step.regions["memory"], start)
+            self._banks.take(step.regions["scratchpad"], *channel.moving)
         own.append(max(finish, own[-1] + 1))
         if self._spans is not None:
             self._spans[i.queue].append((round(start), round(own[-1])))

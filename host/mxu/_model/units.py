@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from mxu._config import Config, line_words
 from mxu._isa.instructions import (
     BANK_SHIFT,
+    REDUCTIONS,
     Finish,
     Matmul,
     Operation,
@@ -34,10 +35,12 @@ class MatrixClock:
 
     Attributes:
         accepts: When the unit can take its next `matmul`.
+        accesses: The last one's operands, each with its accesses and from when to when they are.
     """
 
     def __init__(self, config: Config) -> None:
         self.accepts = 0.0
+        self.accesses: list[tuple[Region, int, float, float]] = []
         self._config = config
         self._gate = self._weights = self._written = 0.0  # When each is next free.
         self._last_pass = 0.0  # When the last pass along N began.
@@ -60,6 +63,10 @@ class MatrixClock:
         self._last_pass = begin + (passes - 1) * each_pass + (extra if passes > 1 else 0)
         end = begin + (passes - 1) * each_pass + extra + (across - 1) * tile + i.m
         finish = end + 2
+        self.accesses = [
+            (regions["a"], passes * across * i.m, begin, end),
+            (regions["w"], i.k * across, begin, end),
+        ]
 
         if i.finish is not Finish.ACCUMULATOR:
             writes = across * i.m
@@ -71,20 +78,29 @@ class MatrixClock:
             held = flight + 2 * result_backlog(config) * writes / (across * i.m)
             end = max(end, self._written - held - flight)
             finish = self._written + 3
+            self.accesses.append((regions["y"], writes, self._written - writes, self._written))
 
         self._gate, self._weights = end, end - min(i.m, tile)
         self.accepts = max(start + passes * across, end - _TILES_AHEAD * tile - _TO_WEIGHTS)
         return finish
 
 
-def vector_cycles(i: Vector | Transpose, regions: Mapping[str, Region], config: Config) -> int:
-    """From start to finish, if no other unit takes its banks."""
+def vector_cycles(
+    i: Vector | Transpose, regions: Mapping[str, Region], config: Config
+) -> tuple[int, dict[Region, int]]:
+    """From start to finish, if no other unit takes its banks; and each operand's accesses."""
     if isinstance(i, Transpose):
         side = transposer_side(config)
-        return (-(-i.rows // side) * -(-i.cols // side) + 1) * side + _TRANSPOSE_OVERHEAD
-    beats = i.rows * -(-i.cols // config.lanes)
+        beats = -(-i.rows // side) * -(-i.cols // side) * side
+        return beats + side + _TRANSPOSE_OVERHEAD, dict.fromkeys(regions.values(), beats)
+
+    passes = 2 if i.operation is Operation.ROW_SUM else 1
+    beats = passes * i.rows * -(-i.cols // config.lanes)
+    whole = {"y": i.operation not in REDUCTIONS}
+    whole |= {"a": i.a_spread is Spread.FULL, "b": i.b_spread is Spread.FULL}
+    accesses = {name: beats if whole[name] else i.rows for name in regions}
     if "a" in regions and "b" in regions:
         if regions["a"].start >> BANK_SHIFT == regions["b"].start >> BANK_SHIFT:
-            beats += beats if i.a_spread is i.b_spread is Spread.FULL else i.rows
-    passes = 2 if i.operation is Operation.ROW_SUM else 1
-    return passes * beats + latency(i.operation, config.lanes) + _VECTOR_OVERHEAD
+            beats = max(beats, accesses["a"] + accesses["b"])
+    cycles = beats + latency(i.operation, config.lanes) + _VECTOR_OVERHEAD
+    return cycles, {regions[name]: count for name, count in accesses.items()}
