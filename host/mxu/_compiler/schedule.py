@@ -20,7 +20,8 @@ from mxu._vector import latency
 
 _STEPS_AHEAD = 4
 _GROUPS_AT_ONCE = 32  # Looking further would keep too much alive in memory.
-_VECTOR_SLOWDOWN = 1.1  # The vector unit loses its banks to every other unit.
+_TILES_BEHIND = 2.5  # One that is draining, one in the array, and a little more.
+_VECTOR_SLOWDOWN = 1.15  # The vector unit loses its banks to every other unit.
 
 
 def schedule(groups: Sequence[Sequence[Task]], config: Config, memory: Memory) -> list[Op]:
@@ -48,7 +49,9 @@ class _Rehearsal:
         self._now = 0.0
         self._events: list[tuple[float, int, Callable[[], None]]] = []
         self._serial = itertools.count()
-        self._tiles: list[tuple[int, Task]] = []
+        self._tiles: tuple[list[tuple[int, Task]], ...] = [], []  # Light and heavy.
+        self._draining: dict[Task, float] = {}
+        self._backlog = 0.0  # The vector unit's cycles for the tiles that have been begun.
         self._maps: list[tuple[bool, int, Task]] = []
         self._next_step: Task | None = None
         self._steps: deque[Task] = deque()  # Admitted, and yet to have the array.
@@ -76,21 +79,36 @@ class _Rehearsal:
 
     def _unblock(self, task: Task) -> None:
         if task.opens_tile:
-            heapq.heappush(self._tiles, (self._rank[task], task))
+            step, own = task, self._work(task, Queue.MATRIX)
+            while step.then:
+                step, own = step.then, own + self._work(step.then, Queue.MATRIX)
+            self._draining[task] = sum(self._work(t, Queue.VECTOR) for t in self._waiters[step])
+            heapq.heappush(self._tiles[self._draining[task] > own / 2], (self._rank[task], task))
         else:
             heapq.heappush(self._maps, (not task.drains, self._rank[task], task))
 
     def _admit(self) -> None:
         """Give space to what can run, the array's work first."""
         lacking = None
-        while len(self._steps) < _STEPS_AHEAD and (self._next_step or self._tiles):
-            step = self._next_step = self._next_step or heapq.heappop(self._tiles)[-1]
+        while len(self._steps) < _STEPS_AHEAD and (self._next_step or any(self._tiles)):
+            step = self._next_step = self._next_step or self._next_tile()
             if lacking := self._place(step):
                 break
             self._steps.append(step)
             self._next_step = step.then
         while self._maps and lacking is not Pool.BENCH and not self._place(self._maps[0][-1]):
             heapq.heappop(self._maps)
+
+    def _next_tile(self) -> Task:
+        """Tiles that leave the vector unit much to do go first, until it falls behind."""
+        light, heavy = self._tiles
+        behind = heavy and self._backlog > _TILES_BEHIND * self._draining[heavy[0][1]]
+        tile = heapq.heappop(light if light and (behind or not heavy) else heavy)[1]
+        self._backlog += self._draining[tile]
+        return tile
+
+    def _work(self, task: Task, queue: Queue) -> float:
+        return sum(self._cycles(op) for op in task.ops if op.kind.queue is queue)
 
     def _place(self, task: Task) -> Pool | None:
         """Admit a task, or else return the first pool that has no room for it."""
@@ -137,6 +155,8 @@ class _Rehearsal:
         for op in self._phases[task].popleft():
             self._started.append((time, next(self._serial), op))
             time += self._cycles(op)
+        if task.drains and queue is Queue.VECTOR:
+            self._backlog -= time - self._now
         self._busy.add(queue)
         self._at(time + self._latency(queue), partial(self._advance, task))
         self._at(time, partial(self._busy.remove, queue))
