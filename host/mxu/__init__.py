@@ -7,8 +7,12 @@ from mxu import golden, isa
 from mxu._config import Config
 from mxu._device import Device, open
 from mxu._errors import ConfigError, InputError, MxuError, ToolError
+from mxu._frontends.common import RecompileWarning
 from mxu._frontends.jax import JitFunction, jit
+from mxu._frontends.model import Model, load
+from mxu._frontends.onnx.load import load_onnx
 from mxu._memory import Memory
+from mxu._report import Report
 from mxu._runtime.array import Array
 from mxu._runtime.session import Stats
 
@@ -20,11 +24,16 @@ __all__ = [
     "InputError",
     "JitFunction",
     "Memory",
+    "Model",
     "MxuError",
+    "RecompileWarning",
+    "Report",
     "Stats",
     "ToolError",
     "golden",
     "isa",
     "jit",
+    "load",
+    "load_onnx",
     "open",
 ]

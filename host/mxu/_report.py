@@ -19,7 +19,7 @@ from mxu._runtime.array import Array, require_own
 from mxu._runtime.products import Given
 from mxu._runtime.runner import Runner
 from mxu._runtime.session import utilization
-from mxu._runtime.timeline import Run
+from mxu._runtime.timeline import Run, Span
 
 _CLAIMS = Queue.STORE, Queue.LOAD, Queue.VECTOR, Queue.MATRIX  # On a cycle; the weakest first.
 _UNITS = {"matrix": "array", "vector": "vector", "load": "memory", "store": "memory"}
@@ -144,10 +144,8 @@ def _totals(program: Program, run: Run) -> list[Counter[str]]:
     totals: list[Counter[str]] = [Counter() for _ in program.layers]
     claims = []
     for queue in _CLAIMS:
-        free = 0
-        for step, start, finish in run.spans.get(queue, ()):
+        for step, start, finish in _in_turn(run.spans.get(queue, []), program.config):
             layer, i = program.layer_of[step.pc], step.instruction
-            start, free = min(max(start, free), finish), finish
             claims.append((start, finish, layer))
             totals[layer][queue.name.lower()] += finish - start
             if isinstance(i, Matmul):
@@ -157,6 +155,20 @@ def _totals(program: Program, run: Run) -> list[Counter[str]]:
     for layer, cycles in _shares(claims, run.cycles):
         totals[layer]["cycles"] = cycles
     return totals
+
+
+def _in_turn(spans: Sequence[Span], config: Config) -> Iterator[Span]:
+    """One queue's spans without their overlaps, the last first.
+
+    A matmul enters the array while the one before is still leaving it, so each is given at least
+    the cycles in which it feeds the array. Otherwise a layer could show over 100%.
+    """
+    taken = spans[-1].finish if spans else 0
+    for n, (step, start, finish) in reversed(list(enumerate(spans))):
+        i, finish = step.instruction, min(finish, taken)
+        rows = -(-i.k // config.rows) * -(-i.n // config.cols) * i.m if isinstance(i, Matmul) else 0
+        taken = max(0, min(max(start, spans[n - 1].finish if n else 0), finish - rows))
+        yield Span(step, taken, finish)
 
 
 def _shares(claims: Sequence[tuple[int, int, int]], cycles: int) -> Iterator[tuple[int, int]]:

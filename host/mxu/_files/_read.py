@@ -1,6 +1,7 @@
 """Finding a matrix's file and handing it to the reader for its format."""
 
 import stat
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -31,11 +32,12 @@ def load_matrix(spec: str) -> NDArray[Any]:
         raise InputError("the name of a matrix's file is empty")
     path, rest = split_path(spec, _READERS)
     with naming(path, "read"):
-        _check_input(path)
+        check_input(path, _READERS)
         return real_array(_READERS[path.suffix.lower()](path, rest), "the array")
 
 
-def _check_input(path: Path) -> None:
+def check_input(path: Path, extensions: Collection[str] | None = None) -> None:
+    """Refuse what is plainly not a file of data. Use it within `naming`."""
     try:
         status = path.stat()
     except (FileNotFoundError, ValueError):
@@ -45,8 +47,8 @@ def _check_input(path: Path) -> None:
     # Opening a pipe could wait for ever.
     if not stat.S_ISREG(status.st_mode):
         raise InputError("is not a regular file")
-    if path.suffix.lower() not in _READERS:
-        raise InputError(f"unknown extension; use one of {', '.join(_READERS)}")
+    if extensions and path.suffix.lower() not in extensions:
+        raise InputError(f"unknown extension; use one of {', '.join(extensions)}")
     if status.st_size == 0:
         raise InputError("the file is empty")
     with path.open("rb") as file:

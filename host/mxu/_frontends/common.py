@@ -26,7 +26,7 @@ class RecompileWarning(UserWarning):
 
 
 class Unsupported(Exception):
-    """A translator cannot put this use of its operator on the device. It says why in a few words."""
+    """This use of an operator cannot go on the device. The message says why, in a few words."""
 
 
 def require(module: str, extra: str) -> ModuleType:
@@ -76,6 +76,10 @@ class CompileCache(Generic[T]):
             self._kept.move_to_end(key)
             self._previous = dict(signature)
             return self._kept[key]
+
+    def values(self) -> list[T]:
+        with self._lock:
+            return list(self._kept.values())
 
     def clear(self) -> None:
         with self._lock:

@@ -1,0 +1,1 @@
+"""The ONNX front end. docs/onnx.md is its manual."""
