@@ -88,24 +88,26 @@ def _decode_field(kind: type[Instruction], field: Field, word: int) -> Any:
 def _encode_one(instruction: Instruction) -> bytes:
     kind: type = type(instruction)
     word = instruction.opcode
-    for field in fields_of(kind):
-        value = getattr(instruction, field.name)
-        what = f"{mnemonic(kind)} {field.name}"
-        if field.type is not int and not isinstance(value, field.type):
-            raise InputError(f"{what} must be of type {field.type.__name__}, not {shown(value)}")
-        if field.type is Address:
-            size = 1 << field.bits - REGISTER_BITS
-            register = _whole(f"{what}'s register", value.register, 0, REGISTERS)
-            value = register * size + _whole(what, value.offset, -size, size) % size
-        elif field.type is int:
-            value = _whole(what, value, field.least, 1 << field.bits)
+    for name, expected, offset, bits, least, _, _ in fields_of(kind):
+        value = getattr(instruction, name)
+        if expected is int:
+            value = _whole(kind, name, value, least, 1 << bits)
+        elif not isinstance(value, expected):
+            wanted = f"{mnemonic(kind)} {name} must be of type {expected.__name__}"
+            raise InputError(f"{wanted}, not {shown(value)}")
+        elif expected is Address:
+            size = 1 << bits - REGISTER_BITS
+            register = _whole(kind, name + "'s register", value.register, 0, REGISTERS)
+            value = register * size + _whole(kind, name, value.offset, -size, size) % size
         else:
             value = value.value
-        word |= value << field.offset
+        word |= value << offset
     return word.to_bytes(INSTRUCTION_BYTES, "little")
 
 
-def _whole(what: str, value: object, least: int, beyond: int) -> int:
-    if not isinstance(value, Integral) or not least <= int(value) < beyond:
-        raise InputError(f"{what} must be from {least} to {beyond - 1}, not {shown(value)}")
-    return int(value)
+def _whole(kind: type[Instruction], name: str, value: object, least: int, beyond: int) -> int:
+    # The test for `int` comes first, since it is ten times as quick.
+    if isinstance(value, (int, Integral)) and least <= int(value) < beyond:
+        return int(value)
+    what = f"{mnemonic(kind)} {name}"
+    raise InputError(f"{what} must be from {least} to {beyond - 1}, not {shown(value)}")
