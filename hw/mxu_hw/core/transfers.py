@@ -17,7 +17,7 @@ from mxu_hw.core.layouts import PC_BITS
 from mxu_hw.core.queues import work
 from mxu_hw.core.reader import Reader
 from mxu_hw.core.scratchpad import read_port, write_port
-from mxu_hw.streams import buffered, fires, forward, new_stream, offer
+from mxu_hw.streams import buffered, feeding, fires, forward, new_stream, offer
 
 
 class Progress(data.Struct):
@@ -48,11 +48,14 @@ class Loader(Block):
         forward(m, self.work.jobs, cutter.jobs)
         offer(m, self.bus.ar, bursts.valid, addr=bursts.p.addr, len=bursts.p.len)
         write = {"place": beats.p.place, "data": r.p.data, "mask": beats.p.mask}
-        offer(m, self.scratchpad, beats.valid & r.valid, **write)
+        # The buffer keeps the bus out of the banks' arbitration. Loads always win that, so a beat
+        # is written a cycle later, which is before any job can have heard that this one finished.
+        writing = feeding(m, "writing", self.scratchpad)
+        offer(m, writing, beats.valid & r.valid, **write)
         m.d.comb += [
             bursts.ready.eq(self.bus.ar.ready),
-            beats.ready.eq(r.valid & self.scratchpad.ready),
-            r.ready.eq(beats.valid & self.scratchpad.ready),
+            beats.ready.eq(r.valid & writing.ready),
+            r.ready.eq(beats.valid & writing.ready),
         ]
         _report(m, self, ends=fires(r) & beats.p.last, fails=fires(r) & failed(r.p.resp))
 
