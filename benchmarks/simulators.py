@@ -44,7 +44,7 @@ def measure_device(side: int) -> dict[str, float]:
         device.matmul(a, w)
         seconds = time.perf_counter() - started
         growth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
-        status = Path(f"/proc/{device._simulator._process.pid}/status").read_text()
+        status = Path(f"/proc/{device._session.target.simulator.process.pid}/status").read_text()
     simulator = int(status.partition("VmHWM:")[2].split()[0])
     return {"cycles": device.stats.cycles, "seconds": seconds, "host": growth, "sim": simulator}
 

@@ -49,6 +49,13 @@ def test_matmul_shows_the_result_with_c_and_in_bf16(cli, tmp_path):
     assert "[[4.0117188]]" in cli("matmul", "x.csv", "y.csv", "-c", "c.csv", *SMALL).stdout
 
 
+def test_matmul_takes_a_precision_and_writes_a_timeline(cli, tmp_path):
+    (tmp_path / "x.csv").write_text("1.001")
+    flags = "--device=model", "--precision=highest", "--timeline=run.json"
+    assert "[[1.002001" in cli("matmul", "x.csv", "x.csv", *flags).stdout
+    assert "matmul 1x6x1" in (tmp_path / "run.json").read_text()
+
+
 def test_sim_takes_the_users_matrices_and_records_waves(cli, tmp_path, simulator):
     result = cli("sim", *SMALL, "--a=a.npy", "--w=my w.csv", "--waves", "--sim", simulator)
     assert result.returncode == 0, result.stdout + result.stderr
@@ -71,6 +78,8 @@ def test_sim_takes_the_users_matrices_and_records_waves(cli, tmp_path, simulator
         ("matmul a.npy both.npz:w -o nowhere/y.npy", "does not exist"),
         ("matmul a.npy both.npz:w -o y.npy --rows 129", "rows must be"),
         ("matmul a.npy both.npz:w -o y.npy --device gpu", "no device"),
+        ("matmul a.npy both.npz:w -o y.npy --precision full", "precision must be"),
+        ("matmul a.npy both.npz:w -o y.npy --timeline nowhere/t.json", "does not exist"),
         ("sim --a a.npy", "both or neither"),
         ("sim --a a.npy --w a.npy", "shapes do not match"),
         ("sim --arithmetic int8", "'fused' or 'ieee'"),

@@ -5,20 +5,23 @@ A, W and C are .npy, .npz, .safetensors or CSV files. FILE:TENSOR names one arra
 
 examples:
   mxu matmul a.csv w.csv
+  mxu matmul a.csv w.csv --device model --precision high --timeline run.json
   mxu matmul a.npy w.npy -c bias.npy -o y.npy --rows 16 --cols 16
   mxu matmul 'model.safetensors:embeddings.weight[0:128]' model.safetensors:dense.weight.T -o y.npy
 """
 
 import argparse
 import json
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 
 import mxu
-from mxu._files import check_output, load_matrix, save_matrix
-from mxu._operands import prepare
+from mxu._files import check_output, check_writable, load_matrix, save_matrix
+from mxu._operands import checked
+from mxu._precision import passes_of
 from mxu_cli import options
 
 
@@ -27,7 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("w", metavar="W", help="weights, K by N")
     parser.add_argument("-c", metavar="C", help="added to the product; M by N, or broadcast to it")
     parser.add_argument("-o", "--output", type=Path, metavar="Y", help="save Y rather than show it")
-    parser.add_argument("--device", default="rtl", help="where to compute (rtl)")
+    parser.add_argument("--device", default="rtl", help="rtl, model or serial:PORT (rtl)")
+    parser.add_argument("--precision", default="default", help="high is 3 passes, and highest 6")
+    parser.add_argument("--timeline", type=Path, metavar="FILE", help="write a trace for Perfetto")
     parser.add_argument(
         "--out-dtype", choices=("float32", "bfloat16"), default="float32", help="of Y (float32)"
     )
@@ -37,16 +42,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     # Everything that can be refused is, before the device takes its time to build.
-    config = options.config_from(args)
+    config = options.config_from(args) if options.config_flags(args) else None
+    passes_of(args.precision)
     if args.output:
         check_output(args.output)
+    if args.timeline:
+        check_writable(args.timeline)
     a, w = load_matrix(args.a), load_matrix(args.w)
     c = None if args.c is None else load_matrix(args.c)
-    m, k, n = prepare(a, w, c, args.out_dtype).shape
+    _, m, k, n, *_ = checked(a, w, c)[0]
 
     with mxu.open(args.device, config) as device:
-        y = device.matmul(a, w, c, out_dtype=args.out_dtype)
-        stats = device.stats
+        with device.timeline(args.timeline) if args.timeline else nullcontext():
+            y = device.matmul(a, w, c, out_dtype=args.out_dtype, precision=args.precision)
+        config, stats = device.config, device.stats
     if args.output:
         save_matrix(args.output, y)
 
