@@ -1,0 +1,69 @@
+"""How to reach core ATen, including from the fused layers that `torch.nn` uses in inference."""
+
+from typing import Any
+
+import torch
+from torch._decomp import core_aten_decompositions
+from torch.nn import functional
+
+_PADDING_MASK = 1
+
+
+def decompositions() -> dict[Any, Any]:
+    aten = torch.ops.aten
+    return {
+        **core_aten_decompositions(),
+        aten._native_multi_head_attention.default: _attention,
+        aten._transformer_encoder_layer_fwd.default: _encoder_layer,
+    }
+
+
+def _attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    width: int,
+    heads: int,
+    w_in: Any,
+    b_in: Any,
+    w_out: Any,
+    b_out: Any,
+    mask: Any = None,
+    need_weights: bool = True,
+    average: bool = True,
+    mask_type: int | None = None,
+) -> tuple[Any, Any]:
+    q, k, v = (
+        functional.linear(x, w, b).unflatten(-1, (heads, -1)).transpose(1, 2)
+        for x, w, b in zip((query, key, value), w_in.chunk(3), b_in.chunk(3), strict=True)
+    )
+    scores = q * (width // heads) ** -0.5 @ k.mT
+    if mask is not None:
+        hidden = mask[:, None, None] if mask_type == _PADDING_MASK else mask
+        scores = scores.masked_fill(hidden.bool(), -torch.inf)
+    shares = scores.softmax(-1)
+    y = functional.linear((shares @ v).transpose(1, 2).flatten(2), w_out, b_out)
+    return y, shares.mean(1) if average else shares
+
+
+def _encoder_layer(x: Any, width: int, heads: int, *arguments: Any) -> Any:
+    projections, (gelu, norm_first, epsilon) = arguments[:4], arguments[4:7]
+    norms, up, down = (arguments[7:9], arguments[9:11]), arguments[11:13], arguments[13:15]
+    mask, mask_type = (*arguments[15:], None, None)[:2]
+
+    def attend(y: Any) -> Any:
+        w_in, b_in, w_out, b_out = projections
+        return _attention(
+            y, y, y, width, heads, w_in, b_in, w_out, b_out, mask, mask_type=mask_type
+        )[0]
+
+    def feed_forward(y: Any) -> Any:
+        activation = functional.gelu if gelu else functional.relu
+        return functional.linear(activation(functional.linear(y, *up)), *down)
+
+    for part, norm in zip((attend, feed_forward), norms, strict=True):
+        if norm_first:
+            x = x + part(functional.layer_norm(x, [width], *norm, epsilon))
+        else:
+            x = functional.layer_norm(x + part(x), [width], *norm, epsilon)
+    return x
