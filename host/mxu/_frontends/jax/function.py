@@ -72,10 +72,8 @@ class JitFunction:
         fixed = {n: x for n, x in enumerate(args) if {n, n - len(args)} & {*self._static}}
         traced = [None if n in fixed else x for n, x in enumerate(args)]
         leaves, tree = jax.tree.flatten_with_path((traced, kwargs))
-        names = [
-            f"argument {jax.tree_util.keystr(path[1:2], simple=True)}{jax.tree_util.keystr(path[2:])}"
-            for path, _ in leaves
-        ]
+        spelt = jax.tree_util.keystr
+        names = [f"argument {spelt(p[1:2], simple=True)}{spelt(p[2:])}" for p, _ in leaves]
         taken = [self._taken(name, x) for name, (_, x) in zip(names, leaves, strict=True)]
         inputs, specs = [x for x, _ in taken], [spec for _, spec in taken]
 
@@ -88,7 +86,7 @@ class JitFunction:
                 hash(x)
             except TypeError:
                 raise InputError(f"static argument {n} must be hashable, not {shown(x)}") from None
-            signature |= {f"argument {n}": x, f"the type of argument {n}": type(x)}
+            signature |= {f"argument {n}": x, f"the type of argument {n}": type(x).__name__}
         signature["the arguments' structure"] = tree
         for setting in "jax_enable_x64", "jax_default_matmul_precision":
             signature[setting] = getattr(jax.config, setting)

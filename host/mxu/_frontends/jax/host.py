@@ -36,8 +36,9 @@ def compile_op(reader: Reader, op: Op) -> Compiled:
     with op.source.context, ir.Location.unknown():
         module = ir.Module.create()
         with ir.InsertionPoint(module.body):
-            for name in dict.fromkeys(_callees(reader, op.source)):
-                reader.functions[name].clone()
+            meshes = [name for name, symbol in reader.symbols.items() if symbol.name != "func.func"]
+            for name in dict.fromkeys([*meshes, *_callees(reader, op.source)]):
+                reader.symbols[name].clone()
             types = [x.type for x in sources], [y.type for y in op.source.results]
             entry = func.FuncOp("main", types).add_entry_block()
         with ir.InsertionPoint(entry):
@@ -64,4 +65,4 @@ def _callees(reader: Reader, op: Any) -> Iterator[str]:
     for inner in _within(op):
         if name := callee_of(inner):
             yield name
-            yield from _callees(reader, reader.functions[name])
+            yield from _callees(reader, reader.symbols[name])

@@ -8,11 +8,12 @@ import ml_dtypes
 import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
+from numpy.typing import DTypeLike
 
 from mxu._errors import InputError
 from mxu._frontends.jax.stablehlo import Block, Op, Value
 
-_NAMED_DTYPES = {
+_NAMED_DTYPES: dict[str, DTypeLike] = {
     "i1": bool,
     "bf16": ml_dtypes.bfloat16,
     "complex<f32>": "c8",
@@ -27,11 +28,6 @@ _RECORDS = {
 }
 
 
-def functions_of(module: Any) -> dict[str, Any]:
-    ops = (op.operation for op in module.body.operations)
-    return {op.attributes["sym_name"].value: op for op in ops if op.name == "func.func"}
-
-
 def callee_of(op: Any) -> str | None:
     attribute = {"func.call": "callee", "stablehlo.composite": "decomposition"}.get(op.name)
     return None if attribute is None else str(op.attributes[attribute].value)
@@ -39,18 +35,20 @@ def callee_of(op: Any) -> str | None:
 
 class Reader:
     """Attributes:
+    symbols: The module's functions and meshes, by name.
     sources: The MLIR value for each number.
     """
 
     def __init__(self, module: Any) -> None:
-        self.functions = functions_of(module)
+        ops = (op.operation for op in module.body.operations)
+        self.symbols = {op.attributes["sym_name"].value: op for op in ops}
         self.sources: dict[int, Any] = {}
         self._values: dict[Any, Value] = {}
         self._blocks: dict[str, Block] = {}
 
     def function(self, name: str) -> Block:
         if name not in self._blocks:
-            self._blocks[name] = self._block(self.functions[name].regions[0])
+            self._blocks[name] = self._block(self.symbols[name].regions[0])
         return self._blocks[name]
 
     def _block(self, region: Any) -> Block:
@@ -93,14 +91,14 @@ def _dtype(tensor: Any) -> np.dtype[Any]:
     if name in _NAMED_DTYPES:
         return np.dtype(_NAMED_DTYPES[name])
     if match := re.fullmatch(r"(i|ui|f)(8|16|32|64)", name):
-        return np.dtype(_KINDS[match[1]] + match[2])
+        return np.dtype(f"{_KINDS[match[1]]}{match[2]}")
     raise InputError(f"numbers of type {name} are not supported; use float32 or bfloat16")
 
 
 def _plain(attribute: Any) -> Any:
     """An enumeration becomes its case's name. Elements that numpy cannot read become None."""
     if isinstance(attribute, ir.DenseElementsAttr):
-        return _elements(attribute)
+        return None if str(attribute.type.element_type) == "index" else _elements(attribute)
     if isinstance(attribute, ir.DenseI64ArrayAttr | ir.DenseBoolArrayAttr):
         return list(attribute)
     if isinstance(attribute, ir.ArrayAttr):

@@ -1,5 +1,6 @@
-"""Turning StableHLO into the graph: inlining calls, unrolling loops and deciding what runs where."""
+"""StableHLO to the graph: inlining calls, unrolling loops and deciding what runs where."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -34,7 +35,7 @@ DEVICE_FLOATS = np.dtype(np.float32), BFLOAT16
 _ACCUMULATING = {"reduce", "reduce_window", "scatter"}
 _OVERFLOWING = {"abs", "add", "convert", "divide", "multiply", "negate", "remainder"}
 _OVERFLOWING |= {"square", "subtract", *_ACCUMULATING}
-_MOST_UNROLLED = 20_000
+_MOST_ROUNDS, _MOST_UNROLLED = 512, 20_000
 _JAX_SCOPES = r"while|body|cond|branch_\d+_fun|closed_call|checkpoint|rematted_computation"
 
 
@@ -85,6 +86,8 @@ class Translator:
 
     def _op(self, op: Op, values: Values, scope: str) -> list[Tensor]:
         operands = [values[value] for value in op.operands]
+        if op.name == "sharding_constraint":
+            return operands
         if op.name in ("call", "composite"):
             return self._block(op.regions[0], operands, {}, _without_operator(scope))
         flags, refused = list(self.guards.flags) if op.regions else None, dict(self._refused)
@@ -104,41 +107,34 @@ class Translator:
     def _on_device(self, op: Op, operands: list[Tensor]) -> list[Tensor]:
         if op.name not in _BUILDERS:
             raise Unsupported
-        if op.name != "constant":
-            self._admit(op, operands)
-        if not any(np.prod(y.shape) for y in op.results):
+        real = all(x.dtype.kind != "c" for x in op.operands)
+        to_float = op.name == "convert" and real and op.result.dtype in DEVICE_FLOATS
+        if op.name != "constant" and not to_float:
+            _require_device_types(op.operands + op.results)
+        if not any(math.prod(y.shape) for y in op.results):
             return [constant(np.zeros(y.shape, y.dtype)) for y in op.results]
         built = _BUILDERS[op.name](op, *operands)
         results = [built] if isinstance(built, Tensor) else built
+        # A reduction may start from the largest integer, which then only has to stay large.
+        starts = len(results) if op.name in ("reduce", "reduce_window") else 0
+        if not to_float:
+            self._require_exact(op.operands[: len(operands) - starts], operands)
         if op.name in _OVERFLOWING and op.result.is_integer:
             self._guard(op, operands, results[0])
-        pairs = zip(results, op.results, strict=True)
-        return [to_bf16(y) if value.dtype == BFLOAT16 else y for y, value in pairs]
+        return _rounded(op, results)
 
-    def _admit(self, op: Op, operands: Sequence[Tensor]) -> None:
-        """Refuse the types that the device lacks, and see to it that integers reach it exactly."""
-        to_float = op.name == "convert" and op.result.dtype in DEVICE_FLOATS
-        for value in op.results if to_float else op.operands + op.results:
-            bits = value.dtype.kind == "u" and value.dtype.itemsize > 2  # Hashes and random keys.
-            if bits or not (value.dtype in DEVICE_FLOATS or value.dtype.kind in "biu"):
-                raise Unsupported(f"of {value.dtype.name}")
-        if to_float:
-            if op.operands[0].dtype.kind == "c":
-                raise Unsupported("of complex numbers")
-            return
-        starts = len(op.results) if op.name in ("reduce", "reduce_window") else 0
-        for value, x in zip(op.operands[: len(operands) - starts], operands, strict=False):
-            self._require_exact(value, x)
-
-    def _require_exact(self, value: Value, x: Tensor) -> None:
-        if not value.is_integer or value.dtype.itemsize <= 2:
-            return
-        if x.node.op is Kind.CONSTANT and not integers.fits(x.node.value):
-            raise Unsupported("of integers past 2**24")
-        if x.node.op is Kind.INPUT:
-            self.integer_inputs.add(x.node)
-        if x.node.op is Kind.HOST and isinstance(x.node.value[0], _HostOp):
-            x.node.value[0].integers.add(x.node.value[1])
+    def _require_exact(self, values: Sequence[Value], tensors: Sequence[Tensor]) -> None:
+        """See to it that integers from outside the device reach it unchanged."""
+        for value, x in zip(values, tensors, strict=False):
+            if not value.is_integer or value.dtype.itemsize <= 2:
+                continue
+            if x.node.op is Kind.CONSTANT and not integers.fits(x.node.value):
+                raise Unsupported("of integers past 2**24")
+            if x.node.op is Kind.INPUT:
+                self.integer_inputs.add(x.node)
+            if x.node.op is Kind.HOST:
+                call, position = x.node.value
+                call.integers.add(position)
 
     def _guard(self, op: Op, operands: Sequence[Tensor], y: Tensor) -> None:
         source, dtype = op.operands[0].dtype, op.result.dtype
@@ -160,13 +156,15 @@ class Translator:
             raise Unsupported("of uint32")  # The rounds of a random generator, best kept whole.
         (condition, body), limit = op.regions, self._steps + _MOST_UNROLLED
         scope = _without_operator(scope)
-        while (again := known(self._block(condition, state, values, scope)[0])) is not None:
+        for _ in range(_MOST_ROUNDS + 1):
+            if (again := known(self._block(condition, state, values, scope)[0])) is None:
+                raise Unsupported("with a count known only at run time")
             if not again:
                 return state
             if self._steps > limit:
-                raise Unsupported("too long to unroll")
+                break
             state = self._block(body, state, values, scope)
-        raise Unsupported("with a count known only at run time")
+        raise Unsupported("too long to unroll")
 
     def _case(self, op: Op, index: Tensor, values: Values, scope: str) -> list[Tensor]:
         """Unless the index is known, every branch runs. Out of range, it means the last."""
@@ -174,13 +172,13 @@ class Translator:
             number = int(chosen) if 0 <= chosen < len(op.regions) else -1
             return self._block(op.regions[number], [], values, scope)
         *branches, results = (self._block(region, [], values, scope) for region in op.regions)
+        _require_device_types(op.results)
         for branch in *branches, results:
-            self._admit(Op("case", op.results, (), {}, (), (), "", None), branch)
+            self._require_exact(op.results, branch)
         for number, branch in enumerate(branches):
             pairs = zip(branch, results, strict=True)
             results = [where(equal(index, number), y, other) for y, other in pairs]
-        pairs_of_types = zip(results, op.results, strict=True)
-        return [to_bf16(y) if value.dtype == BFLOAT16 else y for y, value in pairs_of_types]
+        return _rounded(op, results)
 
     def _elsewhere(self, op: Op, operands: list[Tensor], description: str) -> list[Tensor]:
         """JAX folds what is constant. Otherwise the operator goes to the host, if it may."""
@@ -210,3 +208,15 @@ class Translator:
 def _without_operator(location: str) -> str:
     """A location ends in the operator's name, or else in the function that is called."""
     return re.sub(r"/\w*$", "", location)
+
+
+def _require_device_types(values: Sequence[Value]) -> None:
+    for value in values:
+        bits = value.dtype.kind == "u" and value.dtype.itemsize > 2  # Hashes and random keys.
+        if bits or not (value.dtype in DEVICE_FLOATS or value.dtype.kind in "biu"):
+            raise Unsupported(f"of {value.dtype.name}")
+
+
+def _rounded(op: Op, results: Sequence[Tensor]) -> list[Tensor]:
+    pairs = zip(results, op.results, strict=True)
+    return [to_bf16(y) if value.dtype == BFLOAT16 else y for y, value in pairs]

@@ -107,7 +107,7 @@ class _Graph:
         """Of every byte, because a write through `.data` or numpy leaves no other trace."""
         contents = hashlib.sha256()
         for x in weights:
-            contents.update(np.ravel(to_numpy(x)).view(np.uint8))
+            contents.update(np.ravel(to_numpy(x)).view(np.uint8).data)
         owner, digest = tuple(map(id, weights)), contents.hexdigest()[:24]
         if self._digests.setdefault(owner, digest) != digest:
             self._cache.clear()  # Free the old weights' memory.

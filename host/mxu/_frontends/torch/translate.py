@@ -27,7 +27,7 @@ _DEVICE_TYPES = torch.float32, torch.bfloat16, torch.bool, *_INTEGERS
 def to_numpy(x: Any) -> NDArray[Any]:
     x = x.detach().cpu()
     if x.dtype == torch.bfloat16:
-        return np.asarray(x.view(torch.int16).numpy()).view(BFLOAT16)
+        return np.asarray(x.view(torch.int16).numpy().view(BFLOAT16))
     return np.asarray(x.numpy())
 
 
