@@ -34,6 +34,7 @@ class Layer:
         cycles: Its share of the run. Layers overlap, so a cycle goes to the one that has the array,
             or else to the one in the vector unit, loading or storing, in that order.
         bytes_moved: Loaded and stored.
+        bytes_stored: The part of those that was stored.
         limit: What it keeps busy for longest: "array", "vector" or "memory".
     """
 
@@ -42,6 +43,7 @@ class Layer:
     macs: int
     utilization: float
     bytes_moved: int
+    bytes_stored: int
     limit: str
 
 
@@ -120,7 +122,8 @@ def profiled(device: Device, runner: Runner, inputs: Sequence[Given]) -> tuple[l
             cycles=total["cycles"],
             macs=total["macs"],
             utilization=utilization(session.config, total["cycles"], total["macs"]),
-            bytes_moved=total["bytes"],
+            bytes_moved=total["load bytes"] + total["store bytes"],
+            bytes_stored=total["store bytes"],
             limit=_UNITS[max(_UNITS, key=total.__getitem__)],
         )
         for name, total in totals.items()
@@ -151,7 +154,7 @@ def _totals(program: Program, run: Run) -> list[Counter[str]]:
             if isinstance(i, Matmul):
                 totals[layer]["macs"] += i.m * i.k * i.n
             elif isinstance(i, Transfer):
-                totals[layer]["bytes"] += 2 * i.words * i.rows * i.planes
+                totals[layer][f"{queue.name.lower()} bytes"] += 2 * i.words * i.rows * i.planes
     for layer, cycles in _shares(claims, run.cycles):
         totals[layer]["cycles"] = cycles
     return totals

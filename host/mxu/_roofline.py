@@ -42,7 +42,7 @@ def _roofline(axes: Any, report: "Report") -> None:
     peak, bandwidth = report.config.rows * report.config.cols, report.bytes_per_cycle
     layers = [x for x in report.layers if x.macs and x.cycles and x.bytes_moved]
     ridge = peak / bandwidth
-    intensities = [ridge, *(x.macs / x.bytes_moved for x in layers)]
+    intensities = [ridge, *map(_intensity, layers)]
     left, right = min(intensities) / 4, max(intensities) * 4
     axes.loglog(
         [left, ridge, right],
@@ -53,7 +53,7 @@ def _roofline(axes: Any, report: "Report") -> None:
     for limit, (colour, marker) in _STYLES.items():
         if chosen := [x for x in layers if x.limit == limit]:
             axes.scatter(
-                [x.macs / x.bytes_moved for x in chosen],
+                list(map(_intensity, chosen)),
                 [x.macs / x.cycles for x in chosen],
                 [25 + 400 * x.cycles / report.cycles for x in chosen],
                 colour,
@@ -61,7 +61,12 @@ def _roofline(axes: Any, report: "Report") -> None:
                 alpha=0.6,
                 label=f"limited by {limit}",
             )
-    axes.set(xlabel="MACs a byte moved", ylabel="MACs a cycle", title="Layers that use the array")
+    axes.set(xlabel="MACs a byte, in the busier direction", ylabel="MACs a cycle")
+    axes.set_title("Layers that use the array")
+    axes.set_xscale("log", base=2)
+    axes.set_yscale("log", base=2)
+    for axis in axes.xaxis, axes.yaxis:
+        axis.set_major_formatter("{x:g}")
     axes.set_xlim(left, right)
     axes.grid(which="both", alpha=0.2)
     axes.legend(loc="lower right")
@@ -77,6 +82,11 @@ def _longest(axes: Any, report: "Report") -> None:
     axes.margins(x=0.3)
     axes.locator_params("x", nbins=4)
     axes.invert_yaxis()
+
+
+def _intensity(layer: "Layer") -> float:
+    """Loads and stores each have the whole bandwidth."""
+    return layer.macs / max(layer.bytes_stored, layer.bytes_moved - layer.bytes_stored)
 
 
 def _colour(layer: "Layer") -> str:

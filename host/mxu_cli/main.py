@@ -13,9 +13,11 @@ from mxu import MxuError
 from mxu_cli import (
     asm,
     bitstream,
+    compile,
     doctor,
     matmul,
     program,
+    run,
     selftest,
     sim,
     synth,
@@ -23,7 +25,20 @@ from mxu_cli import (
     virtual_board,
 )
 
-_COMMANDS = sim, matmul, synth, verilog, asm, bitstream, program, virtual_board, selftest, doctor
+_COMMANDS = (
+    sim,
+    matmul,
+    run,
+    compile,
+    synth,
+    verilog,
+    asm,
+    bitstream,
+    program,
+    virtual_board,
+    selftest,
+    doctor,
+)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -4,7 +4,8 @@ import os
 import secrets
 import shutil
 import stat
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -14,7 +15,8 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from mxu._errors import InputError
-from mxu._files._messages import naming, quote
+from mxu._files._messages import about, naming, quote
+from mxu._formats import BFLOAT16
 
 
 def check_output(path: Path) -> None:
@@ -34,6 +36,36 @@ def save_matrix(path: Path, y: NDArray[Any]) -> None:
     with naming(path, "write"):
         with replacing(_find_target(path)) as file:
             _WRITERS[path.suffix.lower()](file, y)
+
+
+def check_arrays_output(path: Path, count: int) -> None:
+    """Refuse now a path that `save_arrays` would refuse for so many arrays."""
+    check_output(path)
+    if count > 1 and path.suffix.lower() not in (".npz", ".safetensors"):
+        raise InputError(about(path, f"cannot hold {count} arrays; use .npz or .safetensors"))
+
+
+def save_arrays(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
+    """Each keeps its dtype, but that only safetensors has bf16. CSV has a line for each row."""
+    check_arrays_output(path, len(arrays))
+    kind = path.suffix.lower()
+    if kind != ".safetensors":
+        arrays = {n: x.astype(np.float32) if x.dtype == BFLOAT16 else x for n, x in arrays.items()}
+    first = next(iter(arrays.values()))
+    with naming(path, "write"), replacing(_find_target(path)) as file:
+        if kind == ".safetensors":
+            ordered = {name: np.asarray(x, order="C") for name, x in arrays.items()}
+            file.write(safetensors.numpy.save(ordered))
+        elif kind == ".npz":  # np.savez would take an array called "file" for its own argument.
+            with zipfile.ZipFile(file, "w") as archive:
+                for name, x in arrays.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        np.save(member, x)
+        elif kind == ".npy":
+            np.save(file, first)
+        else:
+            rows = first.reshape(-1, first.shape[-1]) if first.ndim > 2 and first.size else first
+            _write_csv(file, rows.astype(np.uint8) if rows.dtype == bool else rows)
 
 
 @contextmanager

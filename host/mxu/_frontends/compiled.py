@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from mxu._compiler.stages import DeviceStage, Executable
 from mxu._errors import InputError
 from mxu._files._messages import quote
+from mxu._frontends import integers
 from mxu._frontends.interface import Interface, Shape, is_whole, resized
 from mxu._runtime.array import Array
 from mxu._runtime.products import Given
@@ -31,11 +32,13 @@ class Compiled:
     Attributes:
         interface: Its inputs' shapes are fixed, but for the dimensions that have a bucket.
         pinned: The inputs whose values it was compiled for.
+        guarded: Operators on integers. If there are any, one more output says they were exact.
     """
 
     interface: Interface
     executable: Executable
     pinned: Mapping[str, NDArray[Any]]
+    guarded: tuple[str, ...]
 
     @property
     def shapes(self) -> dict[str, Shape]:
@@ -55,9 +58,12 @@ class Compiled:
 
     def results(self, outputs: Sequence[Given], sizes: Mapping[str, int]) -> list[NDArray[Any]]:
         """In their declared dtypes, with the dimensions that were padded cut back to `sizes`."""
+        if self.guarded:
+            integers.check(self.guarded, outputs[-1])
         results = []
-        for port, output in zip(self.interface.outputs, outputs, strict=True):
-            y = np.asarray(output)[(*map(slice, resized(port, output.shape, sizes)), ...)]
+        for port, output in zip(self.interface.outputs, outputs, strict=False):
+            kept: Any = (*map(slice, resized(port, output.shape, sizes)), ...)
+            y = np.asarray(output)[kept]
             if isinstance(output, Array) and is_whole(port.dtype):
                 y = y.astype(np.float32)
                 _require_exact(y, f"the output {quote(port.name)}", _EXACT - 1)

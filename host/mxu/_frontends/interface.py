@@ -53,15 +53,21 @@ class Interface:
         """The inputs, in the model's order and dtypes."""
         if not isinstance(given, Mapping):
             raise InputError(f"the inputs must be a dict by name, not {type(given).__name__}")
-        names = [port.name for port in self.inputs]
-        if unknown := [name for name in given if name not in names]:
-            raise InputError(f"the model has no input {listed(unknown)}; it takes {listed(names)}")
-        if not partial and (missing := [name for name in names if name not in given]):
+        self.require_known(given)
+        if not partial and (missing := [p.name for p in self.inputs if p.name not in given]):
             raise InputError(f"no value was given for the input {listed(missing)}")
         return {p.name: _converted(p, given[p.name]) for p in self.inputs if p.name in given}
 
+    def require_known(self, given: Iterable[str]) -> None:
+        names = [port.name for port in self.inputs]
+        if unknown := [name for name in given if name not in names]:
+            raise InputError(f"the model has no input {listed(unknown)}; it takes {listed(names)}")
+
     def shapes_from(self, given: Mapping[str, int | Sequence[int]]) -> dict[str, Shape]:
-        """Every input's shape, from some inputs' shapes and some named dimensions' sizes."""
+        """Every input's shape, from some inputs' shapes and some named dimensions' sizes.
+
+        A dimension that has buckets, and is not given, takes the largest.
+        """
         if not isinstance(given, Mapping):
             raise InputError(f"shapes must be a dict by name, not {type(given).__name__}")
         ports, shapes, sizes = {port.name: port for port in self.inputs}, {}, {}
@@ -77,7 +83,10 @@ class Interface:
                 raise InputError(f"the dimension {quote(name)} takes one size, not {shape}")
             else:
                 sizes[name] = shape[0]
-        sizes = {name: size for name, _, size in self._named(shapes)} | sizes
+        found_sizes = {name: size for name, _, size in self._named(shapes)}
+        if clash := [name for name in sizes if found_sizes.get(name, sizes[name]) != sizes[name]]:
+            raise InputError(f"the dimension {quote(clash[0])} was given two different sizes")
+        sizes = {name: each[-1] for name, each in self.buckets.items()} | found_sizes | sizes
         for name, _, declared in self.inputs:
             if name in shapes:
                 continue
@@ -186,7 +195,7 @@ def _check_shape(port: Port, shape: Shape) -> None:
 
 
 def _sizes(value: object, what: str, least: int) -> Shape:
-    items = list(value) if isinstance(value, Iterable) else [value]
+    items: list[Any] = list(value) if isinstance(value, Iterable) else [value]
     if not all(isinstance(n, Integral) and least <= int(n) <= MAX_ELEMENTS for n in items):
         raise InputError(
             f"{what} must be whole numbers from {least} to {MAX_ELEMENTS:,}, not {shown(value)}"

@@ -119,15 +119,15 @@ class Model:
         return entry
 
     def _runner(self, entry: "_Entry") -> Runner:
-        if entry.runner is None:
+        """If memory is short, the weights that were compiled for other shapes give way."""
+        if entry.runner is None and any(other.runner for other in self._cache.values()):
             try:
                 entry.runner = Runner(self._session, entry.compiled.executable)
             except InputError:
-                if not (others := [other for other in self._cache.values() if other.runner]):
-                    raise
-                for other in others:  # Their copies of the weights are what fills the memory.
+                for other in self._cache.values():
                     other.runner = None
-                return self._runner(entry)
+        if entry.runner is None:
+            entry.runner = Runner(self._session, entry.compiled.executable)
         return entry.runner
 
 

@@ -44,6 +44,8 @@ class Context(NamedTuple):
         types = {name: type_of(x.dtype, x.shape) for name, x in operands.items()}
         small = {name: peek(x) for name, x in operands.items() if x.size <= SMALL}
         data = {name: numpy_helper.from_array(x) for name, x in small.items() if x is not None}
+        if node.op_type == "Pad":  # Its axes may be int32, which its inference cannot read.
+            data = {name: x for name, x in data.items() if x.data_type != x.INT32}
         found = onnx.shape_inference.infer_node_outputs(
             schema, node, types, data, opset_imports=opset_imports(self.opsets)
         )
@@ -82,7 +84,7 @@ class Context(NamedTuple):
             body = schema.get_function_with_opset_version(
                 self._newest(schema.function_opset_versions)
             )
-        function = FunctionProto.FromString(body)
+        function: FunctionProto = FunctionProto.FromString(body)
         defaults = (attribute.default_value for attribute in schema.attributes.values())
         function.attribute_proto.extend(default for default in defaults if default.name)
         return function

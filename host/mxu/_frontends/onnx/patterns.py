@@ -1,10 +1,13 @@
 """Operators that exporters write as several nodes, and that are quicker as one."""
 
 import math
+from collections.abc import Sequence
 
 from mxu._frontends.onnx.values import Origin, Traced, Value
 from mxu._graph import arithmetic, functions
 from mxu._graph.tensor import Tensor
+
+Factor = Value | float | None
 
 _CLOSE = 2.0**-8  # The constants may have been rounded to bf16.
 
@@ -34,18 +37,15 @@ def _gelu_argument(origin: Origin) -> Traced | None:
     return None
 
 
-def _is_gate(gate: Value | float | None, x: Traced) -> bool:
+def _is_gate(gate: Factor, x: Traced) -> bool:
     if not isinstance(gate, Traced) or not gate.origin or gate.origin.operator != "Add":
         return False
-    for one, erf in _both_ways(list(gate.origin.operands)):
+    for one, erf in _both_ways(gate.origin.operands):
         scaled = _operand(erf, "Erf")
         if _number(one) == 1 and isinstance(scaled, Traced) and scaled.origin:
             pairs = _both_ways(_factors(scaled.origin))
             return any(y is x and _is(_number(scale), math.sqrt(0.5)) for y, scale in pairs)
     return False
-
-
-Factor = Value | float | None
 
 
 def _factors(origin: Origin) -> list[Factor]:
@@ -56,7 +56,7 @@ def _factors(origin: Origin) -> list[Factor]:
     return [None]
 
 
-def _both_ways(pair: list[Factor] | list[Traced]) -> list[tuple[Factor, Factor]]:
+def _both_ways(pair: Sequence[Factor]) -> list[tuple[Factor, Factor]]:
     return [(pair[0], pair[1]), (pair[1], pair[0])] if len(pair) == 2 else []
 
 

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from mxu._errors import InputError
 from mxu._files._messages import naming, parsing, quote
-from mxu._files._read import check_input
 from mxu._frontends import stored
 from mxu._frontends.interface import DTYPES, Dimension, Interface, Port
 from mxu._frontends.onnx.protos import constants_of, first_line, names_used, opsets_of, tensors_in
@@ -33,7 +32,6 @@ class Source:
 def read(path: Path) -> Source:
     saved = stored.is_stored(path)
     with naming(path, "read"):
-        check_input(path)
         if saved:
             raise InputError("is not ONNX; for a compiled model, use mxu.load")
         data = path.read_bytes()

@@ -1,7 +1,7 @@
 """From an ONNX graph to ours, a node at a time, for one set of shapes."""
 
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -17,6 +17,7 @@ from mxu._files._messages import quote
 from mxu._formats import BFLOAT16
 from mxu._frontends.common import Unsupported, refuse
 from mxu._frontends.compiled import Compiled, NeedsValues, as_dtype
+from mxu._frontends.integers import Guards
 from mxu._frontends.interface import DTYPES, Interface, Shape
 from mxu._frontends.onnx import protos
 from mxu._frontends.onnx.context import SMALL, Context, Inferred, Operands, split_operands
@@ -27,7 +28,7 @@ from mxu._frontends.onnx.patterns import recognised
 from mxu._frontends.onnx.reading import Source
 from mxu._frontends.onnx.values import Origin, Traced, Value, peek, shared_constant
 from mxu._graph.primitives import known, on_host, placeholder
-from mxu._graph.tensor import Tensor, layer
+from mxu._graph.tensor import Kind, Tensor, layer
 from mxu._memory import Memory
 from mxu._operands import check_size
 
@@ -39,6 +40,10 @@ _RANDOM = {
     *("RandomUniform", "RandomUniformLike"),
 }
 _SHAPED_BY_DATA = {"Compress", "NonMaxSuppression", "NonZero", "Unique"}
+_GROWING = {
+    *("Abs", "Add", "Cast", "CumProd", "CumSum", "Div", "Einsum", "Mod", "Mul", "Neg", "Pow"),
+    *("PRelu", "ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare", "Sub"),
+}
 _DEEPEST_CALL = 64
 
 
@@ -71,8 +76,10 @@ def compile_model(
         assert value is not None
         check_size(value.size, f"the output {quote(port.name)}")
         outputs.append(translation.tensor(value))
+    outputs += translation.guards.outputs()
     executable = compile_graph([x.tensor for x in inputs.values()], outputs, config, memory)
-    return Compiled(_narrowed(source.interface, shapes), executable, pinned)
+    interface = _narrowed(source.interface, shapes)
+    return Compiled(interface, executable, pinned, tuple(translation.guards.names))
 
 
 def _narrowed(interface: Interface, shapes: Mapping[str, Shape]) -> Interface:
@@ -89,6 +96,7 @@ class _Translation:
 
     def __init__(self, inputs: Mapping[str, Traced], allow_host: bool) -> None:
         self.refused: list[str] = []
+        self.guards = Guards()
         self.host_would_do = not allow_host
         self._inputs, self._allow_host = inputs, allow_host
         self._layers = LayerNames()
@@ -186,7 +194,23 @@ class _Translation:
             if isinstance(result, Tensor) and name in inferred:
                 result = _at_least(result, inferred[name].shape)
             found[name] = _value(result, dtype, operands.values(), origin)
+        self._watch(node.op_type, list(operands.values()), list(found.values()))
         return _with_pinned(found, node, operands, context)
+
+    def _watch(self, name: str, operands: Sequence[Value], results: Sequence[Value]) -> None:
+        """Have the device check the integers that it computes, and those that the host gives it."""
+        before = {x.tensor.node for x in operands if isinstance(x, Traced)}
+        new = [y for y in results if isinstance(y, Traced) and y.tensor.node not in before]
+        if new and new[0].tensor.node.op is not Kind.HOST:
+            sent = [x for x in operands if isinstance(x, Traced) and x.tensor.node.op is Kind.HOST]
+            new = sent + new * (name in _GROWING)
+        elif name == "Cast" and not np.can_cast(operands[0].dtype, results[0].dtype):
+            new = [y for y in results if isinstance(y, Traced) and y.dtype.itemsize < 4]
+        else:
+            return
+        for x in new:
+            if x.dtype.kind in "iu":
+                self.guards.watch(name, x.tensor, x.dtype)
 
     @contextmanager
     def _in_layer(self, node: NodeProto, operands: Iterable[Traced]) -> Iterator[None]:
@@ -231,7 +255,7 @@ class _Translation:
         return {name: inner[x.name] for name, x in zip(node.output, graph.output, strict=True)}
 
     def _needed(self, value: Value, role: str = "a shape or axis") -> NDArray[Any]:
-        """Values that decide what is compiled. Small inputs can be compiled for, and data cannot."""
+        """Values that decide what is compiled. A model can be compiled for small inputs only."""
         if (values := peek(value)) is not None:
             return values
         assert isinstance(value, Traced)
@@ -250,7 +274,8 @@ class _Translation:
             self.refused.append(use)
             self.host_would_do &= node.op_type not in _SHAPED_BY_DATA and bool(context.schema(node))
         elif types is None:
-            self.refused.append(f"{use} (nor on the host, as its result has no fixed shape)")
+            why = "its result has no fixed shape" if context.schema(node) else "ONNX lacks it"
+            self.refused.append(f"{use} (nor on the host, as {why})")
         if types is None:
             return dict.fromkeys(outputs)
         shapes = tuple(each.shape or () for each in types)
@@ -273,7 +298,7 @@ class _Translation:
         types = [inferred.get(name) for name in node.output if name]
         if all(each and each.shape is not None for each in types):
             return list(filter(None, types))
-        if not self._allow_host or node.op_type in _SHAPED_BY_DATA:
+        if not self._allow_host or node.op_type in _SHAPED_BY_DATA or not context.schema(node):
             return None
         trial = {}
         for name, x in operands.items():
@@ -330,10 +355,10 @@ def _with_pinned(
     if len(given) < len(operands) or not traced or any(x.size > SMALL for x in traced):
         return results
     try:
-        values = dict(zip(filter(None, node.output), context.evaluate(node, given), strict=True))
+        found = dict(zip(filter(None, node.output), context.evaluate(node, given), strict=True))
     except InputError:  # Whatever needs these values will say that it lacks them.
         return results
     return {
-        name: replace(x, pinned=values.get(name)) if isinstance(x, Traced) else x
+        name: replace(x, pinned=found.get(name)) if isinstance(x, Traced) else x
         for name, x in results.items()
     }

@@ -66,11 +66,15 @@ def describe(compiled: Compiled) -> tuple[Json, Tensors]:
         for n, (port, argument) in enumerate(zip(interface.inputs, executable.inputs, strict=True))
         for is_pinned in [port.name in compiled.pinned]
     ]
-    outputs = zip(interface.outputs, executable.outputs, strict=True)
+    outputs = zip(interface.outputs, executable.outputs, strict=False)
+    guard = None
+    if compiled.guarded:
+        guard = {"operators": compiled.guarded, "view": _view_json(executable.outputs[-1])}
     return {
         "config": {name: getattr(executable.config, name) for name in _CONFIG},
         "inputs": inputs,
         "outputs": [_port_json(port) | {"view": _view_json(view)} for port, view in outputs],
+        "guard": guard,
         "buckets": {name: size for name, (size,) in interface.buckets.items()},
         "constants": [
             {"slot": slot, "tensor": kept(f"constant.{slot}", values)}
@@ -88,15 +92,17 @@ def rebuild(model: Json, tensors: Tensors) -> Compiled:
         tuple(map(_port, model["outputs"])),
         {name: (_whole(size),) for name, size in model["buckets"].items()},
     )
+    guards = [] if model["guard"] is None else [model["guard"]]
     executable = Executable(
         config,
         tuple(Argument(_wholes(x["compiled_shape"]), _a(bool, x["bf16"])) for x in model["inputs"]),
         {_whole(x["slot"]): _flat(tensors, x["tensor"]) for x in model["constants"]},
         tuple(_stage(stage, tensors, config) for stage in model["stages"]),
-        tuple(_view(output["view"]) for output in model["outputs"]),
+        tuple(_view(output["view"]) for output in (*model["outputs"], *guards)),
     )
     pinned = {x["name"]: tensors[x["value"]] for x in model["inputs"] if x["value"] is not None}
-    return Compiled(interface, executable, pinned)
+    guarded = tuple(_a(str, name) for guard in guards for name in guard["operators"])
+    return Compiled(interface, executable, pinned, guarded)
 
 
 def _port_json(port: Port) -> Json:

@@ -34,6 +34,8 @@ def check(compiled: Compiled) -> None:
             _check_device_stage(stage, slots)
         else:
             _check_host_stage(stage, slots)
+    if compiled.guarded:
+        _require(slots.shape_of(executable.outputs[-1]) == (), "the guard is not one number")
     for view in executable.outputs:
         slots.shape_of(view)
         if view.slot in slots.on_device:  # The runner hands these over whole.

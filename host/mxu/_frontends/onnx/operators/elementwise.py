@@ -85,10 +85,10 @@ for _name, _function in (_PLAIN | _WRAPPING).items():
 
 
 def _wrapped(op: Op, x: Tensor) -> Tensor:
-    """Integers of 8 and 16 bits overflow as they would anywhere else."""
-    if op.dtype.kind not in "iu" or op.dtype.itemsize > 2:
+    """8-bit integers overflow as they would anywhere else. Wider ones are watched instead."""
+    if op.dtype.kind not in "iu" or op.dtype.itemsize > 1:
         return x
-    span, lowest = 256.0**op.dtype.itemsize, float(np.iinfo(op.dtype).min)
+    span, lowest = 256.0, float(np.iinfo(op.dtype).min)
     return subtract(x, multiply(composites.floor(multiply(subtract(x, lowest), 1 / span)), span))
 
 

@@ -1,4 +1,4 @@
-"""Convolution, pooling and resizing. ONNX has channels first and the graph last, which is a view."""
+"""Convolution, pooling and resizing. Moving the channels from first to last is only a view."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -37,7 +37,10 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    a, w = (x.transpose([1, 0]) if turned else x for x, turned in ((a, transA), (w, transB)))
+    a, w = (
+        moved(x, [-1], [-2]) if turned and x.ndim > 1 else x
+        for x, turned in ((a, transA), (w, transB))
+    )
     y = multiply(matmul(op, a, w), alpha)
     return y if c is None or not beta else add(y, multiply(c, beta).broadcast_to(y.shape))
 

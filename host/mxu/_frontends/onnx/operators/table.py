@@ -59,10 +59,11 @@ class Operator:
 OPERATORS: dict[str, Operator] = {
     "Constant": Operator(None),
     "If": Operator(None, note="the condition must be known when the model is compiled"),
+    "RotaryEmbedding": Operator(None, note="by its function; positions are looked up on the host"),
     **dict.fromkeys(
         [
             *("Attention", "CastLike", "Celu", "CenterCropPad", "HardSwish", "Mish"),
-            *("MeanVarianceNormalization", "RotaryEmbedding", "Shrink", "Softsign", "Swish"),
+            *("MeanVarianceNormalization", "Shrink", "Softsign", "Swish"),
             "ThresholdedRelu",
         ],
         Operator(None, note="by ONNX's definition of it as a function"),
