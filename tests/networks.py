@@ -1,4 +1,4 @@
-"""The two networks whose utilization is promised, each as a function from a device to its output."""
+"""The two networks whose utilization is promised, as functions from a device to their output."""
 
 import numpy as np
 

@@ -18,7 +18,10 @@ from mxu_sim.pipe import Trouble
 WINDOW = Memory(size=96 << 10, latency=7)
 """As large as a trial's."""
 WORDS = WINDOW.size // 2
-COPY = "begin\nload scratchpad=0 memory=4096 words=64\nstore scratchpad=0 memory=5000 words=64 wait_load=0\nend"
+COPY = """begin
+load scratchpad=0 memory=4096 words=64
+store scratchpad=0 memory=5000 words=64 wait_load=0
+end"""
 
 
 def target_of(device):
@@ -98,7 +101,7 @@ def test_the_counters_add_up_and_the_models_are_exact(rtl):
 
 
 def test_results_that_cannot_be_written_stall_the_array(rtl):
-    text = "begin\nloop count=8\nmatmul a=0 w=0x400000 y=0x800000 y_stride=32 m=128 k=4 n=16\nnext\nend"
+    text = "begin\nloop count=8\nmatmul a=0 w=bank1 y=bank2 y_stride=32 m=128 k=4 n=16\nnext\nend"
     counters = run(target_of(rtl(SMALL, 0, WINDOW)), assemble(text))[2]
     assert counters["stall_results"] > 0.3 * counters["cycles"]
 

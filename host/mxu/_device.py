@@ -62,7 +62,7 @@ class Device:
         return self._session.stats
 
     def array(self, x: ArrayLike, dtype: DTypeLike | None = None) -> Array:
-        """Send `x` to the device, as float32 or bfloat16. Left out, it is float32 unless `x` is bf16."""
+        """Send `x` to the device, as float32 or bfloat16; by default float32, unless it is bf16."""
         values = real_array(x, "the array")
         bf16 = values.dtype == BFLOAT16 if dtype is None else is_bf16(dtype, "dtype")
         with self._session.turn():

@@ -1,11 +1,9 @@
 """Float32-like products from several bf16 passes, laid end to end along K."""
 
-import ml_dtypes
-
 from mxu._config import shown
 from mxu._errors import InputError
 
-LARGEST_BF16 = float(ml_dtypes.finfo(ml_dtypes.bfloat16).max)
+LARGEST_BF16 = (2 - 2.0**-7) * 2.0**127
 MAIN = -1
 """Term 0 again, but with the operand's Inf and NaN, which the other terms have as zero."""
 

@@ -44,9 +44,11 @@ class Step(NamedTuple):
 
 
 class Chain:
-    """Attributes:
-    product: The value that the array leaves in Y, if the group has a product.
-    slots: How many slots each side has of each shape.
+    """The `loads`, `steps` and `stores` of one tile, whatever its size.
+
+    Attributes:
+        product: The value that the array leaves in Y, if the group has a product.
+        slots: How many slots each side has of each shape.
     """
 
     def __init__(self, group: Group, cols: int, stored: Collection[Node], homes: Homes) -> None:

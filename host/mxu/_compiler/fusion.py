@@ -1,4 +1,4 @@
-"""Gathering nodes into groups, each of which is computed a tile at a time with no trip to memory."""
+"""Gathering nodes into groups, each computed a tile at a time with no trip to memory."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence

@@ -45,10 +45,10 @@ def lower(
 
     uses = uses_of(nodes, given)
     homes = {
-        piece.node: (node, *where)
+        piece.node: (node, offset, factors)
         for node in nodes
         if node.op is Kind.ASSEMBLE and node not in given
-        for piece, where in zip(node.operands, node.value, strict=True)
+        for piece, (offset, factors) in zip(node.operands, node.value, strict=True)
     }
     groups = fuse(nodes, given, uses, homes)
     ops = schedule(_Cutter(config, memory, uses, homes).tasks(groups), config, memory)
@@ -145,4 +145,4 @@ def _instruction(op: Op, addresses: dict[Node, int]) -> Instruction:
     places = {name: Address((s.space.address or 0) + s.offset) for name, s in op.spots.items()}
     if op.memory:
         places["memory"] = Address(addresses[op.memory[0]] + op.memory[1])
-    return op.kind(**op.fields, **places)
+    return op.kind(**op.fields | places)

@@ -29,7 +29,7 @@ class Tiling:
         self._node, self._chain = node, chain
         self._y_words = 1 if chain.product.bf16 else 2
         a, w = node.operands[:2]
-        self._batch, self._whole = a.shape[0], Blocks(*a.shape[1:], w.shape[2])
+        self._batch, self._whole = a.shape[0], Blocks(a.shape[1], a.shape[2], w.shape[2])
         room = bank_words(config)
         product = Product(
             self._whole,

@@ -80,8 +80,8 @@ class _Rehearsal:
     def _unblock(self, task: Task) -> None:
         if task.opens_tile:
             step, own = task, self._work(task, Queue.MATRIX)
-            while step.then:
-                step, own = step.then, own + self._work(step.then, Queue.MATRIX)
+            while following := step.then:
+                step, own = following, own + self._work(following, Queue.MATRIX)
             self._draining[task] = sum(self._work(t, Queue.VECTOR) for t in self._waiters[step])
             heapq.heappush(self._tiles[self._draining[task] > own / 2], (self._rank[task], task))
         else:
@@ -119,7 +119,7 @@ class _Rehearsal:
         for space in needed:
             space.address = self._pools[space.pool].take(space.words)
         runs = itertools.groupby(task.ops, lambda op: op.kind.queue)
-        self._phases[task] = phases = deque()
+        phases = self._phases.setdefault(task, deque())
         for queue, ops in runs:  # A transpose that the array needs may cut into a chain.
             phases += [[op] for op in ops] if queue is Queue.VECTOR else [list(ops)]
         self._advance(task)

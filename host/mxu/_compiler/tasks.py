@@ -42,7 +42,7 @@ class Spot(NamedTuple):
 
 
 class Op(NamedTuple):
-    """An instruction whose addresses are `spots`, and for a transfer, a word of a node in memory."""
+    """An instruction whose addresses are `spots`, and for a transfer, a word of a node."""
 
     kind: type[Queued]
     fields: dict[str, Any]

@@ -26,7 +26,7 @@ class Matrix(NamedTuple):
 
 
 class _Run(NamedTuple):
-    count: int
+    size: int
     far: int  # The stride in memory,
     near: int  # and in the scratchpad.
 
@@ -78,15 +78,15 @@ def _move(
             [*_runs(tall, words, pitch), *_runs(wide, words, 1), _Run(words, 1, 1)]
         )
         # An instruction has two strides. They take the longest runs, in order, and the rest unroll.
-        kept = sorted(sorted(range(len(outer)), key=lambda n: -outer[n].count)[:2])
+        kept = sorted(sorted(range(len(outer)), key=lambda n: -outer[n].size)[:2])
         line, plane, *_ = [*(outer[n] for n in kept), _Run(1, 0, 0), _Run(1, 0, 0)]
         unrolled = [each for n, each in enumerate(outer) if n not in kept]
         fields = {
-            **{"words": run.count, "rows": line.count, "planes": plane.count},
+            **{"words": run.size, "rows": line.size, "planes": plane.size},
             **{"memory_stride": line.far, "memory_plane_stride": plane.far},
             **{"scratchpad_stride": line.near, "scratchpad_plane_stride": plane.near},
         }
-        for index in itertools.product(*(range(each.count) for each in unrolled)):
+        for index in itertools.product(*(range(each.size) for each in unrolled)):
             steps = list(zip(index, unrolled, strict=True))
             here = spot.plus(near + sum(n * each.near for n, each in steps))
             there = words * offset + sum(n * each.far for n, each in steps)
@@ -105,7 +105,7 @@ def _joined(runs: list[_Run]) -> list[_Run]:
     for run in reversed(runs):
         count, far, near = joined[-1]
         if (run.far, run.near) == (count * far, count * near):
-            joined[-1] = _Run(count * run.count, far, near)
-        elif run.count > 1:
+            joined[-1] = _Run(count * run.size, far, near)
+        elif run.size > 1:
             joined.append(run)
     return joined

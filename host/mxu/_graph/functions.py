@@ -23,7 +23,7 @@ from mxu._graph.arithmetic import (
 from mxu._graph.tensor import Tensor
 
 # Minimax fits, highest power first. With t = 1 / (a + 3), the normal distribution's tail past a is
-# t × exp(_TAIL(t) - a² / 2). With s = _SQUEEZE × x², it is also nearly 1 / (1 + exp(-x × _LOGIT(s))).
+# t × exp(_TAIL(t) - a² / 2). With s = _SQUEEZE × x², Φ(x) is nearly 1 / (1 + exp(x × _LOGIT(s))).
 _TAIL = (
     *(-430.194179, 631.112937, -326.47291, 59.6011729),
     *(-4.92478298, 4.07309449, 2.97764576, -0.918576467),

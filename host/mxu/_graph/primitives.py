@@ -126,7 +126,7 @@ def matmul(a: Tensor, w: Tensor) -> Tensor:
 
 
 def assemble(size: int, pieces: Sequence[tuple[Tensor, Tensor]]) -> Node:
-    """A node made of pieces, which must cover it once. Each is a place in it, and what goes there."""
+    """A node that its pieces cover once. Each is a place in it, and what goes there."""
     pieces = [(place, source) for place, source in pieces if source.size]
     bf16 = all(source.node.bf16 for _, source in pieces)
     copies, places = [], []

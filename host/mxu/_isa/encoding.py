@@ -2,10 +2,10 @@
 
 import dataclasses
 import enum
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from functools import cache, lru_cache
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from mxu._config import shown
 from mxu._errors import InputError
@@ -34,8 +34,12 @@ class Field(NamedTuple):
     doc: str
 
 
-@cache
 def fields_of(kind: type[Instruction]) -> tuple[Field, ...]:
+    return _fields_of(cast(Hashable, kind))
+
+
+@cache
+def _fields_of(kind: Any) -> tuple[Field, ...]:
     offset, found = OPCODE_BITS, []
     for field in dataclasses.fields(kind):
         bits, least, doc = (field.metadata[key] for key in ("bits", "least", "doc"))

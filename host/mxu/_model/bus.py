@@ -51,7 +51,7 @@ class Channel:
         return end - 1 + self._trail
 
     def fetch(self, asked: float) -> float:
-        """Returns when a line of instructions has arrived. It queues behind the bursts in flight."""
+        """Returns when a line of instructions has arrived, behind the bursts in flight."""
         beats = PROGRAM_ALIGNMENT // (2 * self._words)
         self.beats += beats
         begins = asked + self._latency + 4 - self._beat_cycles

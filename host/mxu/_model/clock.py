@@ -9,12 +9,8 @@ from collections import Counter, deque
 from mxu._config import Config
 from mxu._isa.instructions import (
     INSTRUCTION_BYTES,
-    Begin,
-    End,
     Load,
-    Loop,
     Matmul,
-    Next,
     Queue,
     Queued,
     Set,
@@ -31,10 +27,8 @@ from mxu._model.bus import Channel
 from mxu._model.units import MatrixClock, vector_cycles
 from mxu._runtime.target import Outcome, Spans
 
-SEQUENCER_CYCLES = {
-    **dict.fromkeys((Begin, End, Loop, Next), 3),
-    **{Set: 6, Load: 13, Store: 13, Matmul: 14, Vector: 12, Transpose: 11},
-}
+_CYCLES: dict[type, int] = {Set: 6, Load: 13, Store: 13, Matmul: 14, Vector: 12, Transpose: 11}
+_CONTROL_CYCLES = 3
 _JUMP = 2
 _RELEASE = 3  # From a dispatch, or from the finish that was waited for, to the start.
 
@@ -67,7 +61,7 @@ class Clock:
         if self._cached.get(line % CACHE_LINES) != line:
             self._cached[line % CACHE_LINES] = line
             self.now = self._reads.fetch(self.now) + 3
-        self.now += SEQUENCER_CYCLES[type(step.instruction)]
+        self.now += _CYCLES.get(type(step.instruction), _CONTROL_CYCLES)
         self._counts["instructions"] += 1
         if isinstance(step.instruction, Queued):
             self._dispatch(step.instruction, step)

@@ -99,8 +99,8 @@ def vector_cycles(
     whole = {"y": i.operation not in REDUCTIONS}
     whole |= {"a": i.a_spread is Spread.FULL, "b": i.b_spread is Spread.FULL}
     accesses = {name: beats if whole[name] else i.rows for name in regions}
-    if "a" in regions and "b" in regions:
-        if regions["a"].start >> BANK_SHIFT == regions["b"].start >> BANK_SHIFT:
-            beats = max(beats, accesses["a"] + accesses["b"])
+    banks = {name: region.start >> BANK_SHIFT for name, region in regions.items()}
+    if "a" in banks and banks["a"] == banks.get("b"):
+        beats = max(beats, accesses["a"] + accesses["b"])
     cycles = beats + latency(i.operation, config.lanes) + _VECTOR_OVERHEAD
     return cycles, {regions[name]: count for name, count in accesses.items()}

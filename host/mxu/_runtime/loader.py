@@ -27,8 +27,10 @@ class Loaded:
         with session.call():
             outputs = [empty(session, *output, "the result") for output in program.outputs]
             workspace = session.allocate(program.workspace_words, "the activations")
-            segments = self._constants, workspace, *inputs, *outputs
-            session.execute(program.linked([segment.address for segment in segments]))
+            arguments = (array.address for array in (*inputs, *outputs))
+            session.execute(
+                program.linked([self._constants.address, workspace.address, *arguments])
+            )
         return outputs
 
 

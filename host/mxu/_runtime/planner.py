@@ -27,7 +27,7 @@ from mxu._isa.instructions import (
 )
 from mxu._memory import Memory
 
-# Registers. A, W, Y and C have a pointer and a bank each, in this order, and two rings between them.
+# Registers. A, W, Y and C have a pointer and a bank each, in this order, and share two rings.
 _POINTERS = {"a": 1, "w": 2, "y": 3, "c": 4}
 _OPERAND_RING, _RESULT_RING = 5, 6
 _MOST_SLOTS = 4

@@ -1,6 +1,7 @@
 """`Device.matmul`: getting the operands into shape, and then running the planner's program."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ def multiply(
     a = reshaped(a, (1, k)) if a.ndim == 1 else a
     w = reshaped(w, (k, 1)) if w.ndim == 1 else w
     if passes:
-        a, w = compute(session, lambda *xs: widened(*xs, precision), a, w)
+        a, w = compute(session, partial(widened, precision=precision), a, w)
     matrices = {"a": _ready(session, a), "w": _ready(session, w), "y": y}
     if "C" in arrays:
         matrices["c"] = _initial(session, arrays["C"], shapes)

@@ -3,7 +3,7 @@
 import gc
 import threading
 import weakref
-from collections import Counter, OrderedDict, deque
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -55,9 +55,11 @@ class Allocation:
 
 
 class Session:
-    """Attributes:
-    recorders: Each of these lists gets every run, with its trace.
-    on_host: Names of what the current call has run on the host.
+    """Everything that touches the target does so within a `turn` or a `call`.
+
+    Attributes:
+        recorders: Each of these lists gets every run, with its trace.
+        on_host: Names of what the current call has run on the host.
     """
 
     def __init__(self, target: Target) -> None:
@@ -67,7 +69,7 @@ class Session:
         self.on_host: list[str] = []
         self._heap = FreeList(0, self.memory.size // 2)
         self._freed: deque[tuple[int, int]] = deque()
-        self._programs: OrderedDict[bytes, tuple[Allocation, int]] = OrderedDict()
+        self._programs: dict[bytes, tuple[Allocation, int]] = {}  # The least recent first.
         self._turn = threading.RLock()
         self._counters: Counter[str] | None = None
         self._closed = False
@@ -123,7 +125,7 @@ class Session:
             outcome = self.target.execute(job)
         self._programs[code] = place, steps
         if len(self._programs) > _PROGRAMS_KEPT:
-            self._programs.popitem(last=False)
+            del self._programs[next(iter(self._programs))]
         self._counters.update(outcome.counters)
         if self.recorders:
             run = traced_run(self.target, code, outcome)

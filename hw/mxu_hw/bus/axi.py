@@ -3,16 +3,18 @@
 Every burst is INCR, has ID 0 and moves whole aligned beats, so those signals are left out here.
 """
 
+import enum
+
 from amaranth import Value
 from amaranth.hdl import ShapeLike, ValueLike
-from amaranth.lib import data, enum, stream, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 ADDRESS_BITS = 32
 LITE_BITS = 32
 
 
-class Response(enum.Enum, shape=2):
+class Response(enum.Enum):
     OKAY = 0
     EXOKAY = 1
     SLVERR = 2
