@@ -142,7 +142,9 @@ def _require_room(memory: Memory, nodes: Collection[Node]) -> None:
 
 
 def _instruction(op: Op, addresses: dict[Node, int]) -> Instruction:
-    places = {name: Address((s.space.address or 0) + s.offset) for name, s in op.spots.items()}
+    fields = dict(op.fields)
+    for name, (space, offset) in op.spots.items():
+        fields[name] = Address((space.address or 0) + offset)
     if op.memory:
-        places["memory"] = Address(addresses[op.memory[0]] + op.memory[1])
-    return op.kind(**op.fields | places)
+        fields["memory"] = Address(addresses[op.memory[0]] + op.memory[1])
+    return op.kind(**fields)

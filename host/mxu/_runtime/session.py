@@ -119,7 +119,7 @@ class Session:
     def execute(self, code: bytes, max_cycles: int | None = None) -> None:
         """Run a program within a `call`. The last few stay in the device's memory."""
         assert self._counters is not None
-        place, steps = self._programs.pop(code, None) or self._upload(code)
+        place, steps = self._programs.pop(code) if code in self._programs else self._upload(code)
         with counting(f"running on {self.config}", steps, "instructions") as advance:
             job = Job(place.address, code, bool(self.recorders), max_cycles, advance)
             outcome = self.target.execute(job)
