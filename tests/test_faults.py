@@ -23,7 +23,7 @@ FAULTS = [
     ("arithmetic/normaliser.py", "negative & ~x.plus_inf", "negative", "arithmetic"),
     ("array/fused_pe.py", "Mux(p.a.nonzero & p.w.nonzero,", "Mux(p.a.nonzero,", "array"),
     ("array/fused_pe.py", "(p.zero | p.negative)", "p.negative", "array"),
-    ("array/ieee_pe.py", "p.exponent <= 0", "p.exponent < 0", "array"),
+    ("array/ieee_pe.py", "p.exponent <= 0", "p.exponent <= 1", "array"),
     ("array/grid.py", "1 + row * (hop - 1))", "1 + row * hop)", "array"),
     ("unit/accumulators.py", "self._add_cycles + 1\n", "self._add_cycles\n", "mxu"),
     ("unit/accumulators.py", "pack(Fp32, sign=1)", "pack(Fp32, sign=0)", "mxu"),

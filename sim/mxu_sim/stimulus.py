@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from mxu._formats import Floats, from_bf16_bits
 
-KINDS = ("normal", "raw", "close", "wide", "tiny", "huge", "special")
+KINDS = ("normal", "raw", "close", "wide", "tiny", "huge", "special", "sparse")
 
 # Biased exponents for A and for W. Their products fall near 1, near flush and near overflow.
 _EXPONENTS = {"close": (126, 129), "wide": (112, 142), "tiny": (60, 67), "huge": (187, 192)}
@@ -23,6 +23,10 @@ def bf16_matrix(rng: np.random.Generator, kind: str, shape: tuple[int, int]) -> 
     # Short fractions make ties and exact cancellations common.
     fraction = raw & rng.choice([0x7F, 0x7F, 0x41, 0], shape)
     bits = sign | rng.integers(*_EXPONENTS.get(kind, _EXPONENTS["close"]), shape) << 7 | fraction
+    if kind == "sparse":  # A zero times a huge number must not set the scale of tiny products.
+        share = rng.random(shape)
+        small = np.where(share < 0.7, sign | 70 << 7 | fraction, sign | 250 << 7 | fraction)
+        return from_bf16_bits(np.where(share < 0.35, sign, small))
     corner = sign | rng.choice(_CORNERS, shape) if kind == "special" else sign
     return from_bf16_bits(np.where(rng.random(shape) < 0.1, corner, bits))
 
