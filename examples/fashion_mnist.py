@@ -83,7 +83,8 @@ def main():
         parser.error("--epochs must be 1 or more")
     training, (images, labels) = load("train", args.data), load("t10k", args.data)
 
-    with mxu.open(args.device) as device:
+    config = None if args.device.startswith("serial") else mxu.Config(16, 16)
+    with mxu.open(args.device, config) as device:
         steps = train(mxu.jit(step, device=device), *training, args.epochs)
         for n, state in enumerate(steps):
             weights, value = state  # These are mxu.Arrays: they stay on the device.

@@ -52,6 +52,7 @@ def shapes_and_sums(x, i):
         *(x[:, [3, 1]], x.index_select(0, torch.tensor([4, 0])), x[...], x.sum(), x.mean(0)),
         *(x.amax(1), x.amin(0, True), x.argmax(), x.argmin(1), *x.max(0), x.min(), x.var(1)),
         *(x.softmax(0), x.log_softmax(1), i.cumsum(1), (i - 1).any(0), x + torch.arange(6).sin()),
+        *(x.repeat(2, 1, 3), functional.rms_norm(x, [6])),
     ]
 
 

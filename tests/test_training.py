@@ -53,7 +53,7 @@ def test_first_steps_at_full_size_on_rtl_equal_the_model(rtl):
 
 @pytest.mark.long
 def test_accuracy_is_that_of_float32_jax():
-    with mxu.open("model") as device:
+    with mxu.open("model", mxu.Config(16, 16)) as device:
         jit = functools.partial(mxu.jit, device=device)
         weights = trained(jit)
         assert device.stats.on_host == ()

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import warnings
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,7 +75,9 @@ class _Graph:
         device = self._options.get("device") or _default_device()
         args = list(map(_unwrapped, self._arguments, given))
         tensors = {n: to_numpy(x) for n, x in enumerate(args) if isinstance(x, torch.Tensor)}
-        weights = [n for n in tensors if n in self._buffers or type(args[n]) is torch.nn.Parameter]
+        weights = [
+            n for n in tensors if n in self._buffers or isinstance(args[n], torch.nn.Parameter)
+        ]
         inputs = {n: x for n, x in tensors.items() if n not in weights}
         for n, x in inputs.items():
             if x.dtype.kind == "i":
@@ -125,12 +127,9 @@ class _Graph:
             results[:] = [y.dtype if isinstance(y, torch.Tensor) else y for y in values]
             return [y for y in values if isinstance(y, torch.Tensor)]
 
-        with torch.no_grad(), torch.fx.traceback.preserve_node_meta():
-            functional = torch.func.functionalize(run)
-            trace = make_fx(functional, decompositions(), "fake", _allow_non_fake_inputs=True)
-            aten = trace(*tensors.values())
-        aten.graph.eliminate_dead_code()
-
+        aten = _traced(run, tensors.values())
+        if any("_." in str(node.target) for node in aten.graph.nodes):
+            aten = _traced(_Interpreter(aten).run, tensors.values())  # To undo in-place steps.
         leaves = {
             n: constant(to_numpy(x))
             if n in weights
@@ -142,6 +141,15 @@ class _Graph:
         inputs = [x for n, x in leaves.items() if n not in weights]
         executable = compile_graph(inputs, outputs, session.config, session.memory)
         return _Compiled(Runner(session, executable), results, translator.guards.names)
+
+
+def _traced(function: Callable[..., Any], tensors: Iterable[Any]) -> Any:
+    """A graph of core ATen operators."""
+    with torch.no_grad(), torch.fx.traceback.preserve_node_meta():
+        functional = torch.func.functionalize(lambda *args: function(*args))
+        aten = make_fx(functional, decompositions(), "fake", _allow_non_fake_inputs=True)(*tensors)
+    aten.graph.eliminate_dead_code()
+    return aten
 
 
 def _unwrapped(node: Any, x: Any) -> Any:

@@ -93,6 +93,12 @@ def _expand(x: Tensor, shape: Sizes, implicit: bool = False) -> Tensor:
     return x.broadcast_to(np.broadcast_shapes(x.shape, [1 if n < 0 else n for n in shape]))
 
 
+def _repeat(x: Tensor, counts: Sizes) -> Tensor:
+    pairs = list(zip(counts, (*[1] * (len(counts) - x.ndim), *x.shape), strict=True))
+    spread = x.reshape([n for _, size in pairs for n in (1, size)])
+    return spread.broadcast_to([n for pair in pairs for n in pair])
+
+
 def _pad(x: Tensor, widths: Sizes, fill: float = 0.0) -> Tensor:
     pairs = [*zip(widths[::2], widths[1::2], strict=True), *[(0, 0)] * x.ndim]
     return indexing.pad_or_crop(x, pairs[: x.ndim][::-1], fill)
@@ -138,6 +144,7 @@ MOVING: dict[str, Builder] = {
     "min": _extreme(reductions.reduce_min, reductions.argmin),
     "minimum": minimum,
     "permute": Tensor.transpose,
+    "repeat": _repeat,
     "select": lambda x, dim, index: with_axis(x.slice(dim, index % x.shape[dim], 1), dim, ()),
     "slice": _slice,
     "split_with_sizes": _split,

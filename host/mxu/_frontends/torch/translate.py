@@ -87,14 +87,15 @@ class Translator:
         return [self._values[node] for node in tree_leaves(output.args)]
 
     def _results(self, node: Any) -> Sequence[Tensor | None]:
-        name, wanted = _name(node), tree_leaves(node.meta["val"])
-        if name == "copy_" or (name == "native_batch_norm" and node.args[3] and node.args[5]):
+        name, wanted = _name(node), tree_leaves(node.meta.get("val"))
+        learns = name == "native_batch_norm" and node.args[3] and node.args[5]
+        if learns or name == "copy_":
             raise InputError(
-                "the model changes its inputs or buffers, as batch norm does in training; "
+                "the model is in training mode, or changes its inputs or buffers; "
                 "the mxu backend is for inference, so call model.eval()"
             )
-        if name == "as_strided" or not all(isinstance(y, torch.Tensor) for y in wanted):
-            raise InputError(f"{name} is not supported, on the device or on the host")
+        if name == "as_strided" or not all(map(_has_fixed_shape, wanted)):
+            raise InputError(f"{name} is not supported: it needs strides, or data, to set a size")
         try:
             return self._on_device(node, name, wanted)
         except Unsupported as reason:
@@ -171,6 +172,10 @@ class Translator:
                 self.guards.watch(name, bound, kind)
             return arithmetic.add(y, 0.0)  # Integers have no -0.
         return to_bf16(y) if dtype == torch.bfloat16 else y
+
+
+def _has_fixed_shape(y: Any) -> bool:
+    return isinstance(y, torch.Tensor) and all(isinstance(size, int) for size in y.shape)
 
 
 def _sources(node: Any) -> list[Any]:
