@@ -47,7 +47,9 @@ def test_all_unsupported_operators_are_listed_before_anything_runs(tmp_path, dev
     assert not device.stats.cycles
 
 
-@pytest.mark.parametrize("last", [node("NonZero", "x"), node("Blur", "x", domain="acme")])
+@pytest.mark.parametrize(
+    "last", [node("NonZero", "x"), node("SplitToSequence", "x"), node("Blur", "x", domain="acme")]
+)
 def test_what_not_even_the_host_can_do(last, tmp_path, device):
     model = loaded(tmp_path, device, [last], X, allow_host=True)
     message = refusal(model.run, {"x": [0, 1]})

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from onnx import FunctionProto, NodeProto, helper, numpy_helper
 
 from mxu._frontends.interface import Shape
-from mxu._frontends.onnx.protos import domain_of, opset_imports, type_of
+from mxu._frontends.onnx.protos import domain_of, opset_imports, subgraphs, type_of
 from mxu._frontends.onnx.reference import Reference
 from mxu._frontends.onnx.values import Traced, Value, peek
 
@@ -65,8 +65,9 @@ class Context(NamedTuple):
             [numpy_helper.from_array(np.asarray(x), name) for name, x in constants.items()],
         )
         graph.node[0].domain = domain_of(node.domain)
+        functions = list(self.functions.values()) if list(subgraphs(node)) else []
         return helper.make_model(
-            graph, opset_imports=opset_imports(self.opsets), functions=list(self.functions.values())
+            graph, opset_imports=opset_imports(self.opsets), functions=functions
         )
 
     def definition(self, node: NodeProto, inputs: Sequence[Value | None]) -> FunctionProto:

@@ -269,13 +269,13 @@ class _Translation:
     ) -> Mapping[str, Value | None]:
         outputs = list(filter(None, node.output))
         traced, constants = split_operands(operands)
-        types = self._host_types(node, operands, context)
+        obstacle = _beyond_the_host(node, context)
         if not self._allow_host:
             self.refused.append(use)
-            self.host_would_do &= node.op_type not in _SHAPED_BY_DATA and bool(context.schema(node))
-        elif types is None:
-            why = "its result has no fixed shape" if context.schema(node) else "ONNX lacks it"
-            self.refused.append(f"{use} (nor on the host, as {why})")
+            self.host_would_do &= not obstacle
+        elif obstacle:
+            self.refused.append(f"{use} (nor on the host, as {obstacle})")
+        types = None if obstacle else self._host_types(node, operands, context)
         if types is None:
             return dict.fromkeys(outputs)
         shapes = tuple(each.shape or () for each in types)
@@ -298,7 +298,7 @@ class _Translation:
         types = [inferred.get(name) for name in node.output if name]
         if all(each and each.shape is not None for each in types):
             return list(filter(None, types))
-        if not self._allow_host or node.op_type in _SHAPED_BY_DATA or not context.schema(node):
+        if not self._allow_host:
             return None
         trial = {}
         for name, x in operands.items():
@@ -319,6 +319,15 @@ class _BadNode(InputError):
             reason = f"it is invalid, or does not suit the inputs' shapes: {reason}"
         line = f"the {node.op_type} node {name}, on {shapes or 'nothing'}: {reason}"
         super().__init__("".join(c if c.isprintable() else " " for c in line))
+
+
+def _beyond_the_host(node: NodeProto, context: Context) -> str:
+    """Why allowing the host would not help, if it would not."""
+    if context.schema(node) is None:
+        return "ONNX does not define it"
+    if node.op_type.startswith(("Sequence", "Optional")) or node.op_type == "SplitToSequence":
+        return "only tensors can pass between stages"
+    return "its result's shape depends on the data" if node.op_type in _SHAPED_BY_DATA else ""
 
 
 def _is_exotic(x: Value | Inferred) -> bool:
