@@ -2,7 +2,6 @@
 
 import re
 
-import numpy as np
 import pytest
 
 import cases
@@ -77,17 +76,6 @@ def test_no_register_needs_its_initial_value(arithmetic, tmp_path):
     verilog, stripped = re.subn(INITIAL_VALUE, r"\1;", to_verilog(AxiMxu(config)))
     assert stripped > 100
     passes("mxu", config, tmp_path, verilog=verilog)
-
-
-def test_the_bare_unit_loses_no_cycle_between_tiles(tmp_path):
-    for m in 1, 10:
-        job = prepare(np.ones((m, 16)), np.ones((16, 16)), None, "float32")
-        one = prepare([[1]], [[1]], None, "float32")
-        cycles = [
-            passes("matrices", Config(4, 4), tmp_path, jobs=[each]).tally.product_cycles
-            for each in (job, one)
-        ]
-        assert cycles[0] - cycles[1] == 15 * max(m, 4) + m - 1
 
 
 @pytest.mark.long

@@ -64,6 +64,31 @@ async def full_speed(dut: Any) -> None:
 
 
 @cocotb.test()
+async def weights_stream_with_no_gap(dut: Any) -> None:
+    """With one row of A, each tile takes just the time to load it."""
+    driver = await Driver.start(dut)
+    job = random_job(random_for("weights_stream"), "normal", (1, ROWS, 5 * COLS))
+    cycles, ideal = await driver.multiply([job], "one row"), 5 * ROWS + UNIT.latency
+    check(cycles == ideal, f"five tiles took {cycles} cycles, expected {ideal}")
+
+
+@cocotb.test()
+async def padding_is_zero_whatever_is_on_the_wires(dut: Any) -> None:
+    driver = await Driver.start(dut)
+    infinite = np.full((1, 2 * COLS), np.inf, np.float32)
+    await driver.multiply([Operands(np.ones((1, 1), np.float32), infinite)], "a short tile of Inf")
+
+
+@cocotb.test()
+async def idle_waits_for_a_row_that_only_stores(dut: Any) -> None:
+    driver = await Driver.start(dut)
+    driver.send(Tile(encode(0, Start.NOTHING, Finish.ACCUMULATOR), ones(1, COLS), ones(1, ROWS)))
+    await driver.finish()
+    waited = now() - driver.last_transfer["activations"]
+    check(waited >= UNIT.latency - 4, f"idle {waited} cycles after a row that is still under way")
+
+
+@cocotb.test()
 @cocotb.parametrize(stalls=list(STALLS))
 async def unlike_jobs(dut: Any, stalls: str) -> None:
     """Ragged products of every kind of value, back to back, with no reset between them."""
