@@ -83,6 +83,12 @@ def steps(checkout):
         ("pnr BLOCK=pe SEED=2 MHZ=90", "synth --block=pe --pnr --seed=2 --mhz=90"),
         ("verilog", "verilog -o build/verilog"),
         ("verilog COLS=2 FAMILY=ecp5 OUT=rtl", "verilog --cols=2 --family=ecp5 -o rtl"),
+        (
+            "bitstream BOARD=b MHZ=25 BAUD=9 SEED=2",
+            "bitstream --board=b --mhz=25 --baud=9 --seed=2",
+        ),
+        ("program BOARD=b", "program --board=b"),
+        ("program BOARD=b FLASH=1", "program --board=b --flash"),
         ("setup", "doctor --install"),
     ],
 )

@@ -38,9 +38,8 @@ def dividers(input_hz: int, output_hz: int) -> Dividers:
     )
 
 
-def pll(m: Module, source: Value, input_hz: int, output_hz: int) -> tuple[Signal, Signal]:
+def pll(m: Module, source: Value, chosen: Dividers) -> tuple[Signal, Signal]:
     """Returns the clock, and an asynchronous signal that says that it is stable."""
-    chosen = dividers(input_hz, output_hz)
     clock, locked = Signal(), Signal()
     idle = "RST STDBY PHASESEL0 PHASESEL1 PLLWAKESYNC ENCLKOP"
     m.submodules.pll = Instance(

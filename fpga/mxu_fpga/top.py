@@ -4,12 +4,10 @@ from amaranth import Cat, ClockDomain, Instance, IOPort, Module, Signal
 from amaranth.lib.wiring import In, Out
 
 from mxu_fpga.board import LIGHTS, Board
-from mxu_fpga.primitives import inverted_clock, pll, registered
+from mxu_fpga.primitives import dividers, inverted_clock, pll, registered
 from mxu_hw.block import Block, add
 from mxu_hw.system.system import System
 
-SYSTEM = "system"
-"""Its instance name."""
 _INPUTS = "oscillator", "button", "rx"
 _SYNCHRONISERS = 2
 _RESET_CYCLES = 64
@@ -23,7 +21,9 @@ class Top(Block):
     """
 
     def __init__(self, board: Board, build: str) -> None:
-        self._board, self._build, self._pins = board, build, board.pins()
+        self._pins = board.pins()
+        self._dividers = dividers(board.oscillator_hz, board.preset.clock_hz)
+        self._system = System(board.preset, build)
         super().__init__(
             {
                 port: (In if port in _INPUTS else Out)(len(pins.sites))
@@ -34,7 +34,7 @@ class Top(Block):
 
     def build(self, m: Module) -> None:
         self._clock_and_reset(m)
-        system = add(m, SYSTEM, System(self._board.preset, self._build))
+        system = add(m, "system", self._system)
         m.d.comb += [system.rx.eq(self.rx), self.tx.eq(system.tx)]
         for name in LIGHTS:
             m.d.comb += getattr(self, name).eq(system.lights[name] ^ self._pins[name].active_low)
@@ -42,8 +42,7 @@ class Top(Block):
             self._sdram(m, system)
 
     def _clock_and_reset(self, m: Module) -> None:
-        board = self._board
-        clock, locked = pll(m, self.oscillator, board.oscillator_hz, board.preset.clock_hz)
+        clock, locked = pll(m, self.oscillator, self._dividers)
         pressed = self.button ^ self._pins["button"].active_low
         good = Signal(_SYNCHRONISERS, reset_less=True)
         settled = Signal(range(_RESET_CYCLES + 1), reset_less=True)

@@ -34,7 +34,7 @@ def check_memory(target: Target, full: bool) -> str:
 
 
 def _data_lines(target: Target) -> None:
-    ones = 1 << np.arange(_WORD_BITS, dtype=np.uint16)
+    ones = np.array([1 << bit for bit in range(_WORD_BITS)], np.uint16)
     pattern = np.concatenate([ones, ~ones])
     target.write(0, pattern)
     if wrong := int(np.bitwise_or.reduce(target.read(0, len(pattern)) ^ pattern)):

@@ -80,7 +80,7 @@ def script(config: Config, greeting: Greeting) -> list[Step]:
 def _operands(count: int) -> NDArray[np.uint16]:
     """bf16 values of either sign from 2 to 32. A hash gives the same ones in every numpy."""
     noise = np.frombuffer(hashlib.shake_128(b"power-on").digest(2 * count), "<u2")
-    return (noise & 0x81FF | 0x4000).astype("<u2")
+    return np.array(noise & 0x81FF | 0x4000, "<u2")
 
 
 def _pieces(address: int, data: bytes) -> Iterator[tuple[int, bytes]]:

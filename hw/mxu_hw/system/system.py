@@ -54,7 +54,7 @@ class System(Block):
             pins = {name: self._memory.signature.members[name] for name in _SDRAM_PINS}
         else:
             self._memory = BlockMemory(preset.memory, bus_bits)
-        self._pins = pins
+        self._pins, self._uart = pins, Uart(preset.clock_hz, preset.baud)
         super().__init__({"rx": In(1, init=1), "tx": Out(1, init=1), "lights": Out(Lights), **pins})
 
     def build(self, m: Module) -> None:
@@ -69,7 +69,7 @@ class System(Block):
         m.domains.line = line = ClockDomain(local=True)
         m.d.comb += [line.clk.eq(ClockSignal()), line.rst.eq(ResetSignal() | test.done & ~serving)]
 
-        uart = add(m, "uart", Uart(self.preset.clock_hz, self.preset.baud))
+        uart = add(m, "uart", self._uart)
         link = add(m, "link", Link(config.bus_bits, self.identity), domain="line")
         core = add(m, "core", Core(config))
         arbiter = add(m, "arbiter", Arbiter(config.bus_bits))

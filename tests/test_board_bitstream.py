@@ -1,0 +1,173 @@
+"""Board descriptions, `mxu bitstream` and `mxu program`."""
+
+import json
+import re
+from dataclasses import asdict, replace
+
+import pytest
+
+from board_rig import SMALLEST, command  # noqa: F401
+from mxu import ConfigError, ToolError
+from mxu_fpga import bitstream
+from mxu_fpga.bitstream import BITSTREAM, Summary, build_identity
+from mxu_fpga.boards import all_boards, board_named
+from mxu_fpga.primitives import dividers
+
+BOARD = board_named(SMALLEST)
+LOADER = """#!/bin/sh
+printf '%s\\n' "$@" > "$ARGUMENTS"
+[ -z "$COMPLAINT" ] || { echo "$COMPLAINT"; exit 1; }
+"""
+
+
+def timing(constraint, achieved):
+    cells = "TRELLIS_COMB", "TRELLIS_FF", "MULT18X18D", "DP16KD"
+    return {
+        "fmax": {"clock": {"constraint": constraint, "achieved": achieved}},
+        "utilization": {cell: {"used": 1, "available": 2} for cell in cells},
+    }
+
+
+def leave_build(folder, board=SMALLEST):
+    summary = Summary(board=board, build="0123abcd", clock_mhz=50, fmax_mhz=60, area={})
+    folder.mkdir(parents=True)
+    (folder / BITSTREAM).write_bytes(b"earlier")
+    (folder / "mxu.json").write_text(json.dumps(asdict(summary)))
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[] if n == SMALLEST else pytest.mark.long) for n in all_boards()]
+)
+def test_the_board_builds_and_meets_its_timing(name, cli, tmp_path):
+    result = cli("bitstream", "--board", name, "--json")
+    assert result.returncode == 0, result.stderr
+    check_build(board_named(name), json.loads(result.stdout), tmp_path)
+
+
+def check_build(board, report, root):
+    assert report["fmax_mhz"] >= report["clock_mhz"] == board.preset.clock_hz / 1e6
+    path = root / report["bitstream"]
+    assert board.platform.device.encode() in path.read_bytes()[:100]
+
+    # What no simulation shows: nextpnr put the SDRAM's registers in the pads, on the right edge.
+    settings = (path.parent / "routed.config").read_text()
+    pins = {port: len(pins.sites) for port, pins in board.pins().items()}
+    registered = "ras", "cas", "we", "ba", "a", "dqm", "dq"
+    outputs = sum(pins.get(f"sdram_{port}", 0) for port in registered)
+    assert len(re.findall(r"OUTREG\.OUTREGMODE FF", settings)) == outputs
+    assert len(re.findall(r"CLKIMUX INV", settings)) == pins.get("sdram_dq", 0)
+
+
+@pytest.fixture
+def router(monkeypatch):
+    """Replaces the tools with a report that the test chooses."""
+    monkeypatch.setattr(bitstream, "build_identity", lambda board: "new")
+    monkeypatch.setattr(bitstream, "synthesize", lambda *_, **__: None)
+    return lambda report: monkeypatch.setattr(bitstream, "_route", lambda *_: report)
+
+
+@pytest.mark.parametrize(
+    "report, message",
+    [
+        (timing(50, 49.9), "missed its timing, with 49.9 MHz of 50.*another --seed"),
+        (timing(12, 80), "aimed at 12 MHz, not 50"),
+        (timing(50, 80), "packing the bitstream failed"),  # It finds nothing routed.
+    ],
+)
+def test_a_failed_build_leaves_no_bitstream(router, tmp_path, report, message):
+    leave_build(tmp_path / "build")
+    router(report)
+    with pytest.raises(ToolError, match=message):
+        bitstream.build(BOARD, tmp_path / "build")
+    assert not list((tmp_path / "build").glob("*.bit"))
+    assert bitstream.built(tmp_path / "build") is None
+
+
+def test_a_build_that_is_up_to_date_is_kept(tmp_path, monkeypatch):
+    leave_build(tmp_path / "build")
+    monkeypatch.setattr(bitstream, "build_identity", lambda board: "0123abcd")
+    assert bitstream.build(BOARD, tmp_path / "build").build == "0123abcd"
+    assert (tmp_path / "build" / BITSTREAM).read_bytes() == b"earlier"
+
+
+def test_the_identity_follows_design_pins_tools_and_seed(monkeypatch):
+    monkeypatch.setattr(bitstream, "to_verilog", lambda top: "one design")
+    boards = BOARD, BOARD, replace(BOARD, seed=2), replace(BOARD, reset=("button_fire", 1))
+    found = [build_identity(board) for board in boards]
+    monkeypatch.setattr(bitstream, "to_verilog", lambda top: "another")
+    found.append(build_identity(BOARD))
+    monkeypatch.setattr(bitstream.yowasp, "version", lambda tool: "99")
+    found.append(build_identity(BOARD))
+    assert found[0] == found[1]
+    assert len(set(found)) == len(found) - 1
+
+
+@pytest.mark.parametrize("name", all_boards())
+def test_each_pin_is_used_once_and_has_a_standard(name):
+    pins = board_named(name).pins().values()
+    sites = [site for port in pins for site in port.sites]
+    assert len(set(sites)) == len(sites)
+    assert all("IO_TYPE" in port.attributes for port in pins)
+
+
+@pytest.mark.parametrize(
+    "resource", [("button", 99), ("uart", 0), ("uart", 0, "no"), ("led", 0, "r")]
+)
+def test_a_resource_that_the_platform_lacks_is_named(resource):
+    with pytest.raises(ConfigError, match=f"has no pins \\('{resource[0]}'"):
+        replace(BOARD, reset=resource).pins()
+
+
+@pytest.mark.parametrize("source, clock", [(25, 25), (25, 75), (100, 50), (12, 96), (48, 64)])
+def test_the_pll_stays_within_its_limits(source, clock):
+    reference, feedback, output = dividers(source * 10**6, clock * 10**6)
+    assert source * feedback == clock * reference
+    assert source / reference >= 10
+    assert 400 <= clock * output <= 800
+
+
+@pytest.mark.parametrize(
+    "option, cause", [("--mhz=60", "the PLL cannot make 60 MHz"), ("--baud=9000000", "baud")]
+)
+def test_a_clock_or_rate_that_cannot_be_had_is_refused(cli, option, cause):
+    result = cli("bitstream", "--board", SMALLEST, option)
+    assert result.returncode == 1
+    (line,) = result.stderr.splitlines()
+    assert cause in line
+
+
+@pytest.fixture
+def program(command, tmp_path):
+    """`mxu program`, with nothing on PATH but a mock loader."""
+    tools = tmp_path / "tools"
+    tools.mkdir()
+    (tools / "openFPGALoader").write_text(LOADER)
+    (tools / "openFPGALoader").chmod(0o755)
+    usual = {"PATH": str(tools), "ARGUMENTS": str(tmp_path / "arguments")}
+    return lambda *flags, **more: command("program", "--board", SMALLEST, *flags, **usual | more)
+
+
+@pytest.mark.parametrize("flags, target", [([], "--write-sram"), (["--flash"], "--write-flash")])
+def test_the_loader_gets_the_board_and_its_bitstream(program, tmp_path, flags, target):
+    folder = tmp_path / "build" / "bitstream" / SMALLEST
+    leave_build(folder)
+    result = program(*flags)
+    assert result.returncode == 0, result.stderr
+    assert "build 0123abcd" in result.stdout
+    expected = ["--board", "ulx3s", target, str((folder / BITSTREAM).resolve())]
+    assert (tmp_path / "arguments").read_text().splitlines() == expected
+
+
+def test_programming_fails_in_one_line_with_a_cure(program, tmp_path):
+    leave_build(tmp_path / "other", "ulx3s-85f")
+    leave_build(tmp_path / "right")
+    (tmp_path / "empty").mkdir()
+    for result, words in (
+        (program(), f"run `mxu bitstream --board {SMALLEST}`"),
+        (program("--folder=other"), "has no bitstream for"),
+        (program("--folder=right", PATH=str(tmp_path / "empty")), "apt-get install"),
+        (program("--folder=right", COMPLAINT="unable to open ftdi device"), "ftdi.*udev rules"),
+    ):
+        assert result.returncode == 1
+        (line,) = result.stderr.splitlines()
+        assert re.search(words, line)
