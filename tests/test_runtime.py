@@ -163,6 +163,23 @@ def test_arrays_stay_on_the_device(device, monkeypatch):
     assert np.array_equal(x.numpy(), 8 * np.eye(6))
 
 
+def test_a_scalar_on_the_device_has_a_value_and_a_truth():
+    with mxu.open("model") as device:
+        assert float(device.array(1.5, "bfloat16")) == 1.5
+        assert device.array(2.0) and not device.array(0.0)
+        with pytest.raises(ValueError, match="ambiguous"):
+            bool(device.array([0.0, 1.0]))
+
+
+def test_a_memory_may_be_described_in_numpys_integers():
+    cycles = set()
+    for latency in np.uint8(250), 250:
+        with mxu.open("model", memory=Memory(latency=latency)) as device:
+            device.matmul(np.eye(9), np.eye(9))
+            cycles.add(device.stats.cycles)
+    assert len(cycles) == 1
+
+
 def test_memory_is_reused_and_running_out_loses_nothing():
     device = mxu.open("model", SMALL, memory=Memory(size=1 << 16))
     kept = device.array(np.arange(4000))

@@ -72,6 +72,12 @@ class Array:
             raise ValueError("an array on a device cannot be read without a copy")
         return np.asarray(self.numpy(), dtype)
 
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
+    def __float__(self) -> float:
+        return float(self.numpy())
+
     def __repr__(self) -> str:
         return f"mxu.Array(shape={self.shape}, dtype={self.dtype.name})"
 
