@@ -40,6 +40,8 @@ class Memory:
                 f"size must be a multiple of {PAGE_BYTES:,} bytes, up to 4 GiB, "
                 f"not {shown(self.size)}"
             )
+        for name in "latency", "size":  # numpy's narrow integers would overflow in the planner.
+            object.__setattr__(self, name, int(getattr(self, name)))
 
 
 def bytes_per_cycle(memory: Memory, config: Config) -> float:
