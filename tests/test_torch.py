@@ -95,6 +95,33 @@ def test_every_operator_claimed_agrees_with_pytorch(device, monkeypatch):
     assert set(SUPPORTED) == used
 
 
+def conversions(x):
+    half = x.bfloat16()
+    totals = x.sum(dtype=torch.int64), x.cumsum(0, dtype=torch.int32), x.sum(dtype=torch.bool)
+    return [*totals, half == 0.1, half > 0.1, half <= x[0], half == x, half != half.flip(0)]
+
+
+def scalars(x):
+    one = x[1]
+    places = one.argmax(0), *one.max(0), one.long().cumsum(0), one.any(0), one.sum(0)
+    return [*places, one.softmax(0), one.log_softmax(-1), one.var(0, correction=0)]
+
+
+def norms(x):
+    return [functional.normalize(x, dim=0), x.norm(1), torch.cosine_similarity(x, x + 1, 0)]
+
+
+def infinities(x):
+    return [(1 / (x - 1.5)).isinf(), (1 / (x - 1.5)).nan_to_num(posinf=7)]
+
+
+@pytest.mark.parametrize("function", [conversions, scalars, norms, infinities])
+def test_the_corners_of_pytorchs_definitions(device, function):
+    x = torch.tensor([0.1, 1.5, 1.75, -0.5, 0.75])
+    for ours, theirs in zip(compiled(function, device)(x), function(x), strict=True):
+        agree(ours, theirs, 2e-6)
+
+
 @pytest.mark.parametrize(("norm_first", "fused"), [(False, True), (True, True), (True, False)])
 def test_transformer_layer(device, norm_first, fused):
     model = nn.TransformerEncoderLayer(8, 2, 16, batch_first=fused, norm_first=norm_first).eval()

@@ -1,9 +1,10 @@
 """How to reach core ATen, including from the fused layers that `torch.nn` uses in inference."""
 
+from functools import partial
 from typing import Any
 
 import torch
-from torch._decomp import core_aten_decompositions
+from torch._decomp import core_aten_decompositions, get_decompositions
 from torch.nn import functional
 
 _PADDING_MASK = 1
@@ -11,11 +12,29 @@ _PADDING_MASK = 1
 
 def decompositions() -> dict[Any, Any]:
     aten = torch.ops.aten
+    comparisons = aten.eq, aten.ne, aten.lt, aten.le, aten.gt, aten.ge
     return {
         **core_aten_decompositions(),
+        **get_decompositions([aten.isinf, aten.linalg_vector_norm]),
+        **{op: partial(_total, op) for op in (aten.sum.dim_IntList, aten.cumsum.default)},
+        **{kind: partial(_compare, op) for op in comparisons for kind in (op.Scalar, op.Tensor)},
         aten._native_multi_head_attention.default: _attention,
         aten._transformer_encoder_layer_fwd.default: _encoder_layer,
     }
+
+
+def _total(op: Any, x: Any, *args: Any, dtype: Any = None) -> Any:
+    """PyTorch converts each term to `dtype` before it adds them."""
+    return NotImplemented if dtype in (None, x.dtype) else op(x.to(dtype), *args, dtype=dtype)
+
+
+def _compare(op: Any, *sides: Any) -> Any:
+    """PyTorch rounds what it compares with a bf16 tensor, unless that is a wider tensor."""
+    bf16 = torch.bfloat16
+    if torch.result_type(*sides) != bf16 or all(getattr(x, "dtype", None) == bf16 for x in sides):
+        return NotImplemented
+    tensors = (x if isinstance(x, torch.Tensor) else torch.scalar_tensor(x) for x in sides)
+    return op(*(x.to(bf16) for x in tensors))
 
 
 def _attention(

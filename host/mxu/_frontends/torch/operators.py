@@ -50,22 +50,28 @@ def _logic(function: Builder) -> Builder:
 def _reduction(function: Builder) -> Builder:
     def reduced(x: Tensor, dim: Sizes | int | None = None, *_: Any, **__: Any) -> Any:
         axes = [dim] if isinstance(dim, int) else dim
-        return function(x, axes or range(x.ndim)) if x.ndim else x
+        return function(x, axes or range(x.ndim))
 
-    return reduced
+    return _along(reduced)
+
+
+def _along(function: Builder) -> Builder:
+    """PyTorch lets a scalar have an axis 0."""
+    return lambda x, *args, **kwargs: function(x if x.ndim else x.reshape([1]), *args, **kwargs)
 
 
 def _extreme(reduce: Builder, place: Builder) -> Builder:
     def found(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
         return reduce(x, range(x.ndim)) if dim is None else [reduce(x, [dim]), place(x, dim)]
 
-    return found
+    return _along(found)
 
 
 def _place(function: Builder) -> Builder:
-    return lambda x, dim=None, keepdim=False: (
-        function(x.reshape([x.size]), 0) if dim is None else function(x, dim)
-    )
+    def found(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+        return function(x.reshape([x.size]), 0) if dim is None else function(x, dim)
+
+    return _along(found)
 
 
 def _variance(
@@ -155,7 +161,7 @@ MOVING: dict[str, Builder] = {
 COUNTING: dict[str, Builder] = {
     "abs": arithmetic.absolute,
     "add": _scaled(add),
-    "cumsum": lambda x, dim, **_: reductions.cumulative(x, dim),
+    "cumsum": _along(lambda x, dim, **_: reductions.cumulative(x, dim)),
     "mul": multiply,
     "neg": arithmetic.negative,
     "sub": _scaled(arithmetic.subtract),
@@ -167,8 +173,8 @@ BUILDERS: dict[str, Builder] = {
     **MOVING,
     **COUNTING,
     **layers.BUILDERS,
-    "_log_softmax": lambda x, dim, _: composites.log_softmax(x, dim),
-    "_softmax": lambda x, dim, _: functions.softmax(x, dim),
+    "_log_softmax": _along(lambda x, dim, _: composites.log_softmax(x, dim)),
+    "_softmax": _along(lambda x, dim, _: functions.softmax(x, dim)),
     "any": _reduction(lambda x, axes: arithmetic.reduce_max(arithmetic.absolute(x), axes)),
     "bitwise_and": _logic(composites.logical_and),
     "bitwise_not": composites.logical_not,
@@ -206,5 +212,5 @@ BUILDERS: dict[str, Builder] = {
     "sign": composites.sign,
     "sqrt": arithmetic.sqrt,
     "tanh": functions.tanh,
-    "var": _variance,
+    "var": _along(_variance),
 }
