@@ -56,6 +56,13 @@ def test_matmul_takes_a_precision_and_writes_a_timeline(cli, tmp_path):
     assert "matmul 1x6x1" in (tmp_path / "run.json").read_text()
 
 
+def test_matmul_writes_a_batch_to_csv_row_by_row(cli, tmp_path):
+    np.save(tmp_path / "batch.npy", A.reshape(3, 3, 3))
+    result = cli("matmul", "batch.npy", "both.npz:w", "--device=model", "-o", "y.csv")
+    assert "3 of 3x3x5 on model" in result.stdout
+    np.testing.assert_array_equal(np.loadtxt(tmp_path / "y.csv", delimiter=","), A @ W)
+
+
 def test_sim_takes_the_users_matrices_and_records_waves(cli, tmp_path, simulator):
     result = cli("sim", *SMALL, "--a=a.npy", "--w=my w.csv", "--waves", "--sim", simulator)
     assert result.returncode == 0, result.stdout + result.stderr
@@ -80,6 +87,8 @@ def test_sim_takes_the_users_matrices_and_records_waves(cli, tmp_path, simulator
         ("matmul a.npy both.npz:w -o y.npy --device gpu", "no device"),
         ("matmul a.npy both.npz:w -o y.npy --precision full", "precision must be"),
         ("matmul a.npy both.npz:w -o y.npy --timeline nowhere/t.json", "does not exist"),
+        ("matmul a.npy both.npz:w -o y.npy --timeline y.npy", "is also an input or an output"),
+        ("matmul a.npy both.npz:w --timeline both.npz", "is also an input or an output"),
         ("sim --a a.npy", "both or neither"),
         ("sim --a a.npy --w a.npy", "shapes do not match"),
         ("sim --arithmetic int8", "'fused' or 'ieee'"),

@@ -82,6 +82,8 @@ def test_csv_takes_the_inputs_dtype_and_rank(command, tmp_path):
         (f"run model.onnx {INPUTS} -o y.npy", "cannot hold 3 arrays"),
         (f"run model.onnx {INPUTS} -o y.npz --plot a.gif", "unknown extension"),
         ("run model.onnx --input ids=in.npz:ids[0] --timeline t.json", "no value was given"),
+        (f"run model.onnx {INPUTS} --timeline model.onnx", "is also an input or an output"),
+        (f"run model.onnx {INPUTS} --timeline ./in.npz", "is also an input or an output"),
         ("compile model.onnx -o m.mxu", "is open, [batch, length]"),
         ("compile model.onnx -o m.mxu --shape ids=1,a", "must be like NAME=1,128"),
         ("compile model.onnx -o m.mxu --shape ids=1", "must have the shape [batch, length]"),

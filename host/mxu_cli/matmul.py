@@ -12,6 +12,7 @@ examples:
 
 import argparse
 import json
+import math
 from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
@@ -19,7 +20,7 @@ from pathlib import Path
 import numpy as np
 
 import mxu
-from mxu._files import check_output, check_writable, load_matrix, save_matrix
+from mxu._files import check_apart, check_output, check_writable, file_of, load_matrix, save_matrix
 from mxu._operands import checked
 from mxu._precision import passes_of
 from mxu_cli import options
@@ -50,7 +51,10 @@ def run(args: argparse.Namespace) -> int:
         check_writable(args.timeline)
     a, w = load_matrix(args.a), load_matrix(args.w)
     c = None if args.c is None else load_matrix(args.c)
-    _, m, k, n, *_ = checked(a, w, c)[0]
+    batch, m, k, n, *_ = checked(a, w, c)[0]
+    if args.timeline:
+        inputs = (file_of(spec) for spec in (args.a, args.w, args.c) if spec)
+        check_apart(args.timeline, [args.output, *inputs])
 
     with mxu.open(args.device, config) as device:
         with device.timeline(args.timeline) if args.timeline else nullcontext():
@@ -60,13 +64,15 @@ def run(args: argparse.Namespace) -> int:
         save_matrix(args.output, y)
 
     if args.json:
-        report = {"device": args.device, "config": asdict(config), "m": m, "k": k, "n": n}
+        sizes = {"batch": batch, "m": m, "k": k, "n": n}
+        report = {"device": args.device, "config": asdict(config), **sizes}
         output = str(args.output) if args.output else None
         print(json.dumps(report | asdict(stats) | {"output": output}, indent=2))
         return 0
     print(f"wrote {args.output}" if args.output else np.array2string(y.astype(np.float32)))
+    count = f"{math.prod(batch):,} of " if batch else ""
     print(
-        f"{m}x{k}x{n} on {args.device} ({config}): "
+        f"{count}{m}x{k}x{n} on {args.device} ({config}): "
         f"{stats.cycles:,} cycles, utilization {stats.utilization:.2%}"
     )
     return 0

@@ -22,7 +22,14 @@ from numpy.typing import NDArray
 
 import mxu
 from mxu._device import session_of
-from mxu._files import check_arrays_output, check_output, check_writable, save_arrays
+from mxu._files import (
+    check_apart,
+    check_arrays_output,
+    check_output,
+    check_writable,
+    file_of,
+    save_arrays,
+)
 from mxu._files._messages import about
 from mxu._formats import BFLOAT16
 from mxu._frontends import stored
@@ -66,6 +73,8 @@ def run(args: argparse.Namespace) -> int:
             check_arrays_output(args.output, len(model.output_names))
         inputs = models.read_inputs(args, interface_of(model))
         if args.timeline:
+            sources = (file_of(spec) for _, spec in args.input)
+            check_apart(args.timeline, [args.model, args.output, args.plot, *sources])
             tracing.enter_context(device.timeline(args.timeline))
         if args.report or args.plot:
             results, report = run_and_report(model, inputs)

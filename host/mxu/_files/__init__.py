@@ -1,7 +1,8 @@
 """Matrices in files: .npy, .npz, .safetensors and CSV. docs/files.md is the reference."""
 
-from mxu._files._read import is_text, load_matrix
+from mxu._files._read import file_of, is_text, load_matrix
 from mxu._files._write import (
+    check_apart,
     check_arrays_output,
     check_output,
     check_writable,
@@ -11,9 +12,11 @@ from mxu._files._write import (
 )
 
 __all__ = [
+    "check_apart",
     "check_arrays_output",
     "check_output",
     "check_writable",
+    "file_of",
     "is_text",
     "load_matrix",
     "replacing",

@@ -36,9 +36,14 @@ def load_matrix(spec: str) -> NDArray[Any]:
         return real_array(_READERS[path.suffix.lower()](path, rest), "the array")
 
 
+def file_of(spec: str) -> Path:
+    """The file that `load_matrix` would read."""
+    return split_path(spec, _READERS)[0]
+
+
 def is_text(spec: str) -> bool:
     """Whether `load_matrix` would read a table, which has no dtype or rank of its own."""
-    return _READERS.get(split_path(spec, _READERS)[0].suffix.lower()) is read_text
+    return _READERS.get(file_of(spec).suffix.lower()) is read_text
 
 
 def check_input(path: Path, extensions: Collection[str] | None = None) -> None:

@@ -5,7 +5,7 @@ import secrets
 import shutil
 import stat
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -29,6 +29,12 @@ def check_writable(path: Path) -> Path:
     """The same, for a file of any kind. Returns what to give `replacing`."""
     with naming(path, "write"):
         return _find_target(path, any_kind=True)
+
+
+def check_apart(path: Path, others: Iterable[Path | None]) -> None:
+    """Refuse to write over one of the `others`, which the same command reads or writes."""
+    if any(other and os.path.realpath(other) == os.path.realpath(path) for other in others):
+        raise InputError(about(path, "is also an input or an output; choose another name"))
 
 
 def save_matrix(path: Path, y: NDArray[Any]) -> None:
@@ -64,8 +70,7 @@ def save_arrays(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
         elif kind == ".npy":
             np.save(file, first)
         else:
-            rows = first.reshape(-1, first.shape[-1]) if first.ndim > 2 and first.size else first
-            _write_csv(file, rows.astype(np.uint8) if rows.dtype == bool else rows)
+            _write_csv(file, first.astype(np.uint8) if first.dtype == bool else first)
 
 
 @contextmanager
@@ -126,7 +131,7 @@ def _write_csv(file: BinaryIO, y: NDArray[Any]) -> None:
     if y.size == 0:
         raise InputError(f"CSV cannot hold the empty shape {y.shape}; use .npy")
     # float32's own shortest digits would come back as a slightly different float64.
-    for row in y if y.ndim == 2 else y.reshape(-1, 1):
+    for row in y.reshape(-1, y.shape[-1] if y.ndim > 1 else 1):
         file.write(f"{','.join(map(repr, row.tolist()))}\n".encode())
 
 
