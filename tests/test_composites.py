@@ -64,7 +64,6 @@ def test_exact_functions(ours, theirs):
         (composites.log1p, np.log1p),
         (composites.expm1, np.expm1),
         (composites.softplus, lambda x: np.logaddexp(x, 0)),
-        (composites.silu, lambda x: x / (1 + np.exp(-x))),
         (lambda x: composites.elu(x, 0.5), lambda x: np.where(x > 0, x, np.expm1(x) / 2)),
         *((lambda x, n=n: composites.power(x, n), lambda x, n=n: x**n) for n in (0, 1, 5, -2, 0.5)),
     ],

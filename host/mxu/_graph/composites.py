@@ -26,7 +26,6 @@ from mxu._graph.arithmetic import (
     subtract,
     where,
 )
-from mxu._graph.functions import sigmoid
 from mxu._graph.primitives import Operand, constant, known
 from mxu._graph.tensor import Tensor
 
@@ -132,10 +131,6 @@ def expm1(x: Tensor) -> Tensor:
 
 def softplus(x: Tensor) -> Tensor:
     return add(maximum(x, 0.0), log1p(exp(negative(absolute(x)))))
-
-
-def silu(x: Tensor) -> Tensor:
-    return multiply(sigmoid(x), x)
 
 
 def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
