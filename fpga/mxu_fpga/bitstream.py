@@ -107,7 +107,6 @@ def _options(board: Board) -> list[str]:
     return [
         f"--{_PREFIXES[device[1]]}{device[2]}k",
         *("--package", package, "--speed", platform.speed, "--seed", str(board.seed)),
-        *(["--no-tmdriv", "--router", "router2"] if board.hurry else []),
     ]
 
 

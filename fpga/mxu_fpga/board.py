@@ -30,7 +30,6 @@ class Board:
         reset: A button.
         loader: What openFPGALoader calls the board.
         seed: Of the placer.
-        hurry: Place with no regard for timing, which is quicker if the clock is easy to meet.
     """
 
     preset: Preset
@@ -39,7 +38,6 @@ class Board:
     reset: Resource
     loader: str
     seed: int = 1
-    hurry: bool = False
 
     @property
     def name(self) -> str:

@@ -32,12 +32,7 @@ def run(args: argparse.Namespace) -> int:
         clock_hz=args.mhz * 10**6 if args.mhz else board.preset.clock_hz,
         baud=args.baud or board.preset.baud,
     )
-    board = replace(
-        board,
-        preset=preset,
-        seed=board.seed if args.seed is None else args.seed,
-        hurry=board.hurry and preset.clock_hz <= board.preset.clock_hz,
-    )
+    board = replace(board, preset=preset, seed=board.seed if args.seed is None else args.seed)
     summary, path = bitstream.build(board, folder), folder / bitstream.BITSTREAM
     if args.json:
         more = {"config": asdict(preset.config), "stage": "routed", "bitstream": str(path)}

@@ -18,6 +18,5 @@ BOARDS = (
         lights=(("rgb_led", 0, "b"), ("rgb_led", 1, "b"), ("rgb_led", 2, "g"), ("rgb_led", 3, "r")),
         reset=("rst", 0),
         loader="ecpix5",
-        hurry=True,
     ),
 )

@@ -15,7 +15,6 @@ def _board(name: str, platform: type, megahertz: int, config: Config) -> Board:
         lights=(("led", 0), ("led", 1), ("led", 2), ("led", 4)),
         reset=("button_fire", 0),
         loader="ulx3s",
-        hurry=megahertz <= 50,
     )
 
 
