@@ -1,4 +1,4 @@
-"""An open TPU-style bf16 matrix unit: its configuration, golden model and devices.
+"""An open TPU-style accelerator: its configuration, golden model, devices and compiler.
 
 The names exported here are public. Modules that start with an underscore are not.
 """
@@ -11,8 +11,9 @@ from mxu._frontends.common import RecompileWarning
 from mxu._frontends.jax import JitFunction, jit
 from mxu._frontends.model import Model, load
 from mxu._frontends.onnx.load import load_onnx
+from mxu._link.protocol import Identity
 from mxu._memory import Memory
-from mxu._report import Report
+from mxu._report import Layer, Report
 from mxu._runtime.array import Array
 from mxu._runtime.session import Stats
 
@@ -21,8 +22,10 @@ __all__ = [
     "Config",
     "ConfigError",
     "Device",
+    "Identity",
     "InputError",
     "JitFunction",
+    "Layer",
     "Memory",
     "Model",
     "MxuError",

@@ -1,4 +1,4 @@
-"""An open TPU-style bf16 matrix unit to read, simulate and synthesize."""
+"""An open TPU-style bf16 accelerator to read, simulate and synthesize."""
 
 import argparse
 import os
