@@ -94,10 +94,10 @@ doctor: $(READY)
 frameworks: $(FRAMEWORKS)
 
 test: setup frameworks
-	.venv/bin/pytest -n auto
+	.venv/bin/pytest -n auto --dist worksteal
 
 test-long: setup frameworks
-	.venv/bin/pytest -n auto -m long
+	.venv/bin/pytest -n auto --dist worksteal -m long
 
 lint: $(FRAMEWORKS)
 	.venv/bin/ruff check .

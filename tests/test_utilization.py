@@ -1,5 +1,6 @@
 """Cycles counted on the RTL, from start to done, against the targets and against the model."""
 
+import math
 import resource
 import subprocess
 import sys
@@ -24,7 +25,7 @@ def assert_predicted(device, shape, tolerance=0.02):
 
 def marked(most_macs):
     return [
-        pytest.param(w, id=str(w), marks=[pytest.mark.long] * (np.prod(w.shape) > most_macs))
+        pytest.param(w, id=str(w), marks=[pytest.mark.long] * (math.prod(w.shape) > most_macs))
         for w in WORKLOADS
     ]
 
