@@ -29,9 +29,14 @@ def test_arithmetic_units(rows, tmp_path):
     passes("arithmetic", Config(rows), tmp_path, seed=rows)
 
 
-@pytest.mark.parametrize("arithmetic", ARITHMETICS)
 @pytest.mark.parametrize(
-    ("rows", "cols", "depth"), [(1, 1, 1), (2, 2, 2), (3, 5, 13), (5, 3, 65536)]
+    ("rows", "cols", "depth", "arithmetic"),
+    [
+        # Each size is tried in one arithmetic at every commit, and in the other as a long test.
+        pytest.param(*size, arithmetic, marks=[LONG] * ((n + k) % 2))
+        for n, size in enumerate([(1, 1, 1), (2, 2, 2), (3, 5, 13), (5, 3, 65536)])
+        for k, arithmetic in enumerate(ARITHMETICS)
+    ],
 )
 def test_unusual_sizes(rows, cols, depth, arithmetic, tmp_path):
     config = Config(rows, cols, arithmetic, accumulator_depth=depth)
@@ -56,7 +61,7 @@ def test_the_core_on_its_buses(config, tmp_path):
     passes("core", config, tmp_path, seed=config.rows, verilog=verilog)
 
 
-@pytest.mark.parametrize("arithmetic", ARITHMETICS)
+@pytest.mark.parametrize("arithmetic", ["fused", pytest.param("ieee", marks=LONG)])
 def test_every_bench_on_each_simulator(arithmetic, simulator, tmp_path):
     for bench in "arithmetic", "array", "mxu":
         passes(bench, Config(4, 4, arithmetic), tmp_path, simulator=simulator)

@@ -68,7 +68,8 @@ async def weights_stream_with_no_gap(dut: Any) -> None:
     """With one row of A, each tile takes just the time to load it."""
     driver = await Driver.start(dut)
     job = random_job(random_for("weights_stream"), "normal", (1, ROWS, 5 * COLS))
-    cycles, ideal = await driver.multiply([job], "one row"), 5 * ROWS + UNIT.latency
+    cycles = await driver.multiply([job], "one row")
+    ideal = max(ROWS, 2) + 4 * ROWS + UNIT.latency  # The first command takes two cycles to act.
     check(cycles == ideal, f"five tiles took {cycles} cycles, expected {ideal}")
 
 
