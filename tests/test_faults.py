@@ -53,6 +53,9 @@ FAULTS = [
 ]
 
 
+@pytest.mark.parametrize(
+    "simulator", ["icarus", pytest.param("verilator", marks=pytest.mark.long)], indirect=True
+)
 def test_an_edited_pe_fails_with_no_clean_between(cli, edit_hardware, simulator):
     def sim(side, **environment):
         size = "--rows", side, "--cols", side

@@ -133,7 +133,7 @@ def test_an_unclear_waves_value_is_refused(checkout):
 
 
 def test_help_is_the_default_names_everything_and_installs_nothing(checkout):
-    makefile = (ROOT / "Makefile").read_text()
+    makefile = (ROOT / "Makefile").read_text().replace("\\\n", "")
     targets = re.search(r"^\.PHONY: help (.*)", makefile, re.MULTILINE)[1].split()
     variables = re.search(r"^OPTIONS := (.*)", makefile, re.MULTILINE)[1].split()
     assert {*targets, *variables} <= set(make(checkout).stdout.split())
