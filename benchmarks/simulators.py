@@ -54,7 +54,7 @@ def main() -> None:
     print(f"cocotb on Icarus, {CONFIG}: {icarus:,.0f} cycles/s\n")
     print("| Product | Cycles | Cycles/s | × Icarus | Matrices | Host growth | Simulator |")
     print("|---|--:|--:|--:|--:|--:|--:|")
-    for side in 256, 512, 1024:
+    for side in 128, 256, 512:
         # A process each, since peak memory never goes down.
         output = subprocess.check_output([sys.executable, __file__, str(side)], timeout=3600)
         run = json.loads(output)
