@@ -70,8 +70,9 @@ async def a_silent_bus_is_a_deadlock(dut: Any) -> None:
 
 @cocotb.test()
 async def abort_in_the_middle_of_bursts(dut: Any) -> None:
-    rig, rng = await Rig.start(dut), random_for("abort")
-    rig.stall(rng, 0.3)
+    """The write is held up until the abort, so the core has to finish it with no data."""
+    rig = await Rig.start(dut)
+    rig.channels["w"].pause = True
     store = Store(scratchpad=Address(0), memory=Address(_DATA + 64), words=32, wait_load=1)
     await _launch(rig, _LOAD, _LOAD, Loop(count=65535), _LOAD, store, Next())
     before = np.frombuffer(rig.window(_WINDOW), np.uint8)
@@ -81,9 +82,11 @@ async def abort_in_the_middle_of_bursts(dut: Any) -> None:
             break
     check(not await rig.accepts(Register.WINDOW_BASE.address, 0), "moved the window while busy")
     await rig.set(CONTROL=Control.ABORT)
+    rig.channels["w"].pause = False
     await rig.halts(Cause.ABORTED)
-    changed = np.flatnonzero(np.frombuffer(rig.window(_WINDOW), np.uint8) != before)
-    check(set(changed) <= set(range(PAGE_BYTES + 128, PAGE_BYTES + 192)), "an abort wrote astray")
+    after, finished = np.frombuffer(rig.window(_WINDOW), np.uint8), before.copy()
+    finished[PAGE_BYTES + 128 :][:64] = range(64)
+    check(((after == before) | (after == finished)).all(), "an abort wrote a wrong byte")
     await _still_works(rig)
 
 
