@@ -1,9 +1,11 @@
 """The FPGA families: how yosys maps to each, what its cells cost, and a device to compare with."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from mxu import InputError, ToolError
+from mxu_fpga import ecp5
+from mxu_hw.block import Natives
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,12 @@ class Family:
     capacity: Area
     cells: dict[str, Area]
     """Patterns of cell types, and what one such cell takes. The first match counts."""
+    natives: Natives = field(default_factory=dict)
+
+    @property
+    def inferred(self) -> "Family":
+        """The same family with no cell instantiated: yosys maps the portable Verilog."""
+        return replace(self, natives={})
 
     def cost(self, cell_type: str) -> Area:
         for pattern, area in self.cells.items():
@@ -65,6 +73,7 @@ ECP5 = Family(
         "TRELLIS_IO": FREE,
         "DCCA": FREE,
     },
+    ecp5.NATIVES,
 )
 
 ICE40 = Family(

@@ -22,5 +22,6 @@ def mapped_verilog(top: Block) -> str:
         yowasp.run(_YOSYS, ["-p", _WRITE], folder=folder, doing="writing the netlist", timeout=3600)
 
     name = top.module_name
-    key = digest([to_verilog(top), *script(name, ECP5), _WRITE, yowasp.version(_YOSYS)])
+    verilog = to_verilog(top, ECP5.natives)
+    key = digest([verilog, *script(name, ECP5), _WRITE, yowasp.version(_YOSYS)])
     return (cached("netlist", f"{name}-{key}", fill) / "cells.v").read_text()

@@ -17,7 +17,7 @@ NETLIST = "netlist.json"
 # the area of each part exact. These are inlined first, because they shrink in their surroundings.
 _INLINED = (
     "t:mxu_ram_* t:mxu_delay_* t:mxu_fifo_* t:mxu_skid_* t:mxu_weight_loader t:mxu_hazard_guard "
-    "mxu_ieee_pe*"
+    "t:mxu_registered_ram_* t:mxu_multiplier_* mxu_ieee_pe*"
 )
 
 
@@ -41,7 +41,7 @@ def synthesize(top: Block, family: Family, folder: Path, *, flatten: bool = Fals
         commands += ["flatten -noscopeinfo", "opt_clean -purge"]
     commands.append(f"write_json {NETLIST}")
     (folder / NETLIST).unlink(missing_ok=True)
-    (folder / f"{name}.v").write_text(to_verilog(top))
+    (folder / f"{name}.v").write_text(to_verilog(top, family.natives))
     (folder / "synth.ys").write_text("\n".join(commands) + "\n")
     yowasp.run(
         "yowasp-yosys",

@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeVar
 
 from amaranth import DomainRenamer, Instance, Module, Value
@@ -67,6 +68,12 @@ class Library(ABC):
     def instance(self, block: Block) -> Instance:
         """An instance of the module for `block`, connected to the block's ports."""
 
+
+Natives = Mapping[type[Block], Callable[[Any, Module], None]]
+"""For some classes of block, what an FPGA family does instead of `build`, with its own cells.
+
+The two behave alike at the ports, cycle for cycle.
+"""
 
 AnyBlock = TypeVar("AnyBlock", bound=Block)
 

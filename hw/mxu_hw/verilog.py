@@ -14,7 +14,7 @@ from amaranth.lib.wiring import In
 
 from mxu._process import run_tool
 from mxu._progress import waiting
-from mxu_hw.block import Block, Library
+from mxu_hw.block import Block, Library, Natives
 
 # `proc` turns every conditional into a continuous assignment. An `always @*` block would stay X in
 # a SystemVerilog simulator until one of its inputs changed.
@@ -28,10 +28,13 @@ _PORT = re.compile(r"(?m)^(?P<kind> *wire .* (in|out)put) \d+(?P<rest> .*\\(?P<n
 _INDEXED = re.compile(r"\\\S*\[\S*")
 
 
-def to_verilog(top: Block) -> str:
-    """The module `top.module_name` and all below it, each distinct block written once."""
+def to_verilog(top: Block, natives: Natives | None = None) -> str:
+    """The module `top.module_name` and all below it, each distinct block written once.
+
+    It is portable unless there are `natives`.
+    """
     with waiting(f"generating {top.module_name}") as tick:
-        library = _Modules(tick)
+        library = _Modules(natives or {}, tick)
         library.define(top)
     folder = Path(tempfile.mkdtemp(prefix="mxu-verilog-"))
     (folder / "design.il").write_text(_INDEXED.sub(_dotted, "\n".join(library.texts)))
@@ -54,8 +57,9 @@ def _dotted(name: re.Match[str]) -> str:
 class _Modules(Library):
     """Collects the RTLIL of each block that is met while elaborating."""
 
-    def __init__(self, tick: Callable[[], None]) -> None:
+    def __init__(self, natives: Natives, tick: Callable[[], None]) -> None:
         self.texts: list[str] = []
+        self._natives = natives
         self._tick = tick
         self._known: dict[str, tuple[str, list[str]]] = {}
 
@@ -80,7 +84,7 @@ class _Modules(Library):
 
     def _convert(self, block: Block) -> list[str]:
         m = Module()
-        block.build(m)
+        self._natives.get(type(block), type(block).build)(block, m)
         ports = {}
         for name, (flow, signal) in block.ports().items():
             signal.name = name

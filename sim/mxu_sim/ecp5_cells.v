@@ -37,8 +37,11 @@ module TRELLIS_DPR16X4 #(
   assign DO = nibbles[4*RAD+:4];
 endmodule
 
-// With none of its registers, which have parameters that this lacks.
-module MULT18X18D (
+// With none of its registers, or with those on its inputs and its output.
+module MULT18X18D #(
+    parameter REG_INPUTA_CLK = "NONE", REG_INPUTB_CLK = "NONE", REG_OUTPUT_CLK = "NONE"
+) (
+    input CLK0, CE0, RST0,
     input A0, A1, A2, A3, A4, A5, A6, A7, A8, A9, A10, A11, A12, A13, A14, A15, A16, A17,
     input B0, B1, B2, B3, B4, B5, B6, B7, B8, B9, B10, B11, B12, B13, B14, B15, B16, B17,
     input C0, C1, C2, C3, C4, C5, C6, C7, C8, C9, C10, C11, C12, C13, C14, C15, C16, C17,
@@ -48,14 +51,24 @@ module MULT18X18D (
 );
   wire [17:0] a = {A17, A16, A15, A14, A13, A12, A11, A10, A9, A8, A7, A6, A5, A4, A3, A2, A1, A0};
   wire [17:0] b = {B17, B16, B15, B14, B13, B12, B11, B10, B9, B8, B7, B6, B5, B4, B3, B2, B1, B0};
-  wire [35:0] p = {{18{SIGNEDA && A17}}, a} * {{18{SIGNEDB && B17}}, b};
+  localparam CLOCKED = REG_OUTPUT_CLK == "CLK0";
+  if (!CLOCKED && REG_OUTPUT_CLK != "NONE" || REG_INPUTA_CLK != REG_OUTPUT_CLK
+      || REG_INPUTB_CLK != REG_OUTPUT_CLK) this_mode_is_not_modelled refused ();
+
+  wire [35:0] wide_a = {{18{SIGNEDA && A17}}, a}, wide_b = {{18{SIGNEDB && B17}}, b};
+  reg [35:0] held_a = 0, held_b = 0, held_p = 0;
+  always @(posedge CLK0)
+    if (RST0) {held_a, held_b, held_p} <= 0;
+    else if (CE0) {held_a, held_b, held_p} <= {wide_a, wide_b, held_a * held_b};
+  wire [35:0] p = CLOCKED ? held_p : wide_a * wide_b;
   assign {P35, P34, P33, P32, P31, P30, P29, P28, P27, P26, P25, P24, P23, P22, P21, P20, P19, P18,
       P17, P16, P15, P14, P13, P12, P11, P10, P9, P8, P7, P6, P5, P4, P3, P2, P1, P0} = p;
 endmodule
 
-// 2,048 bytes of nine bits. Port A reads or writes and port B reads, at 9 or 18 bits; at 36, A
+// 2,048 bytes of nine bits. Port A reads or writes and port B reads, at up to 18 bits; at 36, A
 // writes and B reads through the data pins of both. At 18 and 36, the lowest address bits enable
-// the bytes to write. What B reads from a word that A is writing is made wrong on purpose.
+// the bytes to write. Below 9, a word is part of a byte, whose ninth bit is out of reach. What B
+// reads from a word that A is writing is made wrong on purpose.
 module DP16KD #(
     parameter DATA_WIDTH_A = 18, DATA_WIDTH_B = 18,
     parameter REGMODE_A = "NOREG", REGMODE_B = "NOREG", CLKAMUX = "CLKA", CLKBMUX = "CLKB",
@@ -89,8 +102,8 @@ module DP16KD #(
     output DOB0, DOB1, DOB2, DOB3, DOB4, DOB5, DOB6, DOB7, DOB8, DOB9, DOB10, DOB11, DOB12, DOB13,
     DOB14, DOB15, DOB16, DOB17
 );
-  localparam BYTES = DATA_WIDTH_A / 9;
-  if (!BYTES || DATA_WIDTH_B != DATA_WIDTH_A || REGMODE_A != "NOREG" || REGMODE_B != "NOREG"
+  localparam BYTES = (DATA_WIDTH_A + 8) / 9, BITS = DATA_WIDTH_A / BYTES;
+  if (DATA_WIDTH_B != DATA_WIDTH_A || REGMODE_B != REGMODE_A
       || CLKAMUX != "CLKA" || CLKBMUX != "CLKB") this_mode_is_not_modelled refused ();
 
   wire [13:0] a = {ADA13, ADA12, ADA11, ADA10, ADA9, ADA8, ADA7, ADA6, ADA5, ADA4, ADA3, ADA2, ADA1,
@@ -100,11 +113,15 @@ module DP16KD #(
   wire [35:0] incoming = {DIB17, DIB16, DIB15, DIB14, DIB13, DIB12, DIB11, DIB10, DIB9, DIB8, DIB7,
       DIB6, DIB5, DIB4, DIB3, DIB2, DIB1, DIB0, DIA17, DIA16, DIA15, DIA14, DIA13, DIA12, DIA11,
       DIA10, DIA9, DIA8, DIA7, DIA6, DIA5, DIA4, DIA3, DIA2, DIA1, DIA0};
-  reg [35:0] read_a = 0, read_b = 0;
+  reg [35:0] read_a = 0, read_b = 0, held_a = 0, held_b = 0;
+  always @(posedge CLKA) if (OCEA) held_a <= read_a;
+  always @(posedge CLKB) if (OCEB) held_b <= read_b;
+  wire [35:0] out_a = REGMODE_A == "NOREG" ? read_a : held_a;
+  wire [35:0] out_b = REGMODE_B == "NOREG" ? read_b : held_b;
   assign {DOA17, DOA16, DOA15, DOA14, DOA13, DOA12, DOA11, DOA10, DOA9, DOA8, DOA7, DOA6, DOA5,
-      DOA4, DOA3, DOA2, DOA1, DOA0} = BYTES == 4 ? read_b[17:0] : read_a[17:0];
+      DOA4, DOA3, DOA2, DOA1, DOA0} = BYTES == 4 ? out_b[17:0] : out_a[17:0];
   assign {DOB17, DOB16, DOB15, DOB14, DOB13, DOB12, DOB11, DOB10, DOB9, DOB8, DOB7, DOB6, DOB5,
-      DOB4, DOB3, DOB2, DOB1, DOB0} = BYTES == 4 ? read_b[35:18] : read_b[17:0];
+      DOB4, DOB3, DOB2, DOB1, DOB0} = BYTES == 4 ? out_b[35:18] : out_b[17:0];
 
   // Each word of 18 bits takes 20 in the parameters.
   localparam [20479:0] CONTENTS = {INITVAL_3F, INITVAL_3E, INITVAL_3D, INITVAL_3C, INITVAL_3B, INITVAL_3A,
@@ -121,14 +138,16 @@ module DP16KD #(
   initial for (int n = 0; n < 2048; n++) bytes[n] = CONTENTS[20*(n/2)+9*(n%2)+:9];
 
   wire [10:0] first_a = a[13:3] & -BYTES, first_b = b[13:3] & -BYTES;
+  wire [2:0] bit_a = BITS < 9 ? a[2:0] & -BITS : 0, bit_b = BITS < 9 ? b[2:0] & -BITS : 0;
+  wire same_word = first_a == first_b && bit_a == bit_b;
   wire [3:0] writes = !(CEA && WEA) ? 0 : BYTES == 1 ? 1 : a[3:0];
   always @(posedge CLKA)
     for (int n = 0; n < BYTES; n++) begin
-      if (CEA) read_a[9*n+:9] <= bytes[first_a+n];
-      if (writes[n]) bytes[first_a+n] <= incoming[9*n+:9];
+      if (CEA) read_a[9*n+:BITS] <= bytes[first_a+n][bit_a+:BITS];
+      if (writes[n]) bytes[first_a+n][bit_a+:BITS] <= incoming[9*n+:BITS];
     end
   always @(posedge CLKB)
     for (int n = 0; n < BYTES; n++)
-      if (CEB) read_b[9*n+:9] <= bytes[first_b+n] ^ {9{writes[n] && first_a == first_b}};
+      if (CEB) read_b[9*n+:BITS] <= bytes[first_b+n][bit_b+:BITS] ^ {BITS{writes[n] && same_word}};
   always @(posedge CLKB) if (WEB || RSTA || RSTB) $fatal(1, "DP16KD: this use is not modelled");
 endmodule

@@ -1,0 +1,57 @@
+"""DP16KD with its output register, which yosys does not infer. It saves 4.6 ns at speed 6."""
+
+from amaranth import Cat, ClockSignal, Const, Instance, Module, Value
+
+from mxu_fpga.ecp5.pins import inputs, outputs
+from mxu_hw.ram import RegisteredRam
+
+_WIDTH_AT_DEPTH = {512: 36, 1024: 18, 2048: 9, 4096: 4, 8192: 2, 16384: 1}
+_ADDRESS_PINS, _DATA_PINS = 14, 18
+_BYTE = 9
+_LUT_RAM_DEPTH, _LUT_RAM_WIDTH = 16, 4
+_MOST_LUT_RAMS = 8  # A block RAM is thought worth more than this many, at six LUTs each.
+
+
+def registered_ram(block: RegisteredRam, m: Module) -> None:
+    lut_rams = -(-block.depth // _LUT_RAM_DEPTH) * -(-block.width // _LUT_RAM_WIDTH)
+    if lut_rams <= _MOST_LUT_RAMS or block.depth > max(_WIDTH_AT_DEPTH):
+        block.build(m)
+        return
+    depth = min(depth for depth in _WIDTH_AT_DEPTH if depth >= block.depth)
+    width = _WIDTH_AT_DEPTH[depth]
+    for low in range(0, block.width, width):
+        m.submodules[f"bits_{low}"] = _cell(block, depth, slice(low, low + width))
+
+
+def _cell(block: RegisteredRam, depth: int, bits: slice) -> Instance:
+    """Port A writes and port B reads. At 36 bits, each has the data pins of both."""
+    width = _WIDTH_AT_DEPTH[depth]
+    written, read = block.write_data[bits], block.read_data[bits]
+    if width > _DATA_PINS:
+        data_out = [*outputs("DOA", read[:_DATA_PINS]), *outputs("DOB", read[_DATA_PINS:])]
+    else:
+        data_out = outputs("DOB", read)
+
+    def address(value: Value, below: int) -> Value:
+        return Cat(Const(below, _ADDRESS_PINS - (depth - 1).bit_length()), value)
+
+    # With several bytes in a word, the pins below the address say which to write.
+    all_bytes = (1 << width // _BYTE) - 1 if width > _BYTE else 0
+    return Instance(
+        "DP16KD",
+        *[("p", f"DATA_WIDTH_{port}", width) for port in "AB"],
+        *[("p", f"REGMODE_{port}", "OUTREG") for port in "AB"],
+        *[("i", f"CLK{port}", ClockSignal()) for port in "AB"],
+        *[("i", f"OCE{port}", block.advance) for port in "AB"],
+        *[("i", f"CS{port}{n}", 0) for port in "AB" for n in range(3)],
+        *[("i", pin, 0) for pin in ("RSTA", "RSTB", "WEB")],
+        *inputs("ADA", address(block.write_address, all_bytes), _ADDRESS_PINS),
+        *inputs("ADB", address(block.read_address, 0), _ADDRESS_PINS),
+        *inputs("DIA", written[:_DATA_PINS], _DATA_PINS),
+        *inputs("DIB", written[_DATA_PINS:], _DATA_PINS),
+        *data_out,
+        p_GSR="AUTO",
+        i_WEA=1,
+        i_CEA=block.write,
+        i_CEB=block.read,
+    )
