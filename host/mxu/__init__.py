@@ -16,6 +16,7 @@ from mxu._memory import Memory
 from mxu._report import Layer, Report
 from mxu._runtime.array import Array
 from mxu._runtime.session import Stats
+from mxu._sweep.run import sweep
 
 __all__ = [
     "Array",
@@ -39,4 +40,5 @@ __all__ = [
     "load",
     "load_onnx",
     "open",
+    "sweep",
 ]

@@ -1,0 +1,1 @@
+"""One workload on many designs. docs/sweep.md is the reference."""

@@ -1,0 +1,89 @@
+"""Lists of layers, as people save them."""
+
+import pytest
+
+from mxu import InputError
+from mxu._sweep.shapes import Gemm, read_shapes
+
+CLEAN = "Layer, M, N, K,\nfc 1, 128, 1024, 64,\nfc 2, 1, 10, 2000,\n"
+LAYERS = [Gemm("fc 1", 128, 1024, 64), Gemm("fc 2", 1, 10, 2000)]
+CONVOLUTIONS = (
+    "Layer name, IFMAP Height, IFMAP Width, Filter Height, Filter Width, Channels, Num Filter, "
+    "Strides,\n"
+)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read_text(text, name="layers.csv"):
+        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
+        return read_shapes(tmp_path / name)
+
+    return read_text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.replace(",\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN.replace(",", ";").replace("1024", "1.024").replace("2000", "2.000"),
+        CLEAN.replace("1024", '"1,024"').replace("2000", '"2,000"'),
+        CLEAN.replace("128", "128.0").replace("2000", "2e3").lower(),
+        "My network, 2024\n\n" + CLEAN.replace("\n", "\n,,,\n"),
+        "".join(f",{line}\n" for line in CLEAN.splitlines()),
+        "K,name,M (rows),N\n64,fc 1,128,1024\n2000,fc 2,1,10",
+    ],
+)
+def test_every_spelling_gives_the_same_layers(read, text, capsys):
+    assert read(text, "my läyers.CSV") == LAYERS
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("text", "note"),
+    [
+        (CLEAN + "Total, 129, 1034, 2064,\n", "skipped line 4"),
+        (CLEAN + "# fc 3, 1, 2, 3,\nThe end\n", "skipped line 4, 5"),
+        (CLEAN.replace("K,", "K, Sparsity,").replace("64,", "64, 2:4,"), "column 'Sparsity'"),
+    ],
+)
+def test_what_is_left_out_is_named(read, text, note, capsys):
+    assert read(text) == LAYERS
+    assert note in capsys.readouterr().err
+
+
+def test_layers_need_no_names(read):
+    assert read("# M N K\n4 5 6\n", "shapes.txt") == [Gemm("line 2", 4, 5, 6)]
+
+
+def test_convolutions_become_products(read):
+    text = "a, 227, 227, 11, 11, 3, 96, 4,\nb, 10, 6, 3, 2, 5, 7, 2,\nc_DP, 8, 8, 3, 3, 32, 1, 1,\n"
+    assert read(CONVOLUTIONS + text) == [
+        Gemm("a", 55 * 55, 96, 363),  # AlexNet's first layer.
+        Gemm("b", 5 * 3, 7, 30),  # The fifth window overhangs.
+        Gemm("c_DP", 36, 1, 9, repeats=32),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("128, 64, 32\n", "order is unknown"),
+        ("Layer, M, N, K,\n", "has 0 layers"),
+        ("M, N, K, M\n1, 2, 3, 4", "must have 1 like 'M', and has 2"),
+        (CLEAN.replace("1024", "1,024"), "line 2 has 5 cells"),
+        (CLEAN.replace("2000", "2.000"), "line 3: 'K', '2.000', may be 2 or 2000"),
+        (CLEAN.replace("1024", ""), "line 2: 'N' must be a whole number"),
+        (CLEAN + "fc 3; 1; 2; 3\n", "line 4: 'M' must be"),
+        ("M, N, K\n1, 2, 3\n4\n", "line 3: 'N' must be"),
+        *((CLEAN.replace("64", x), f"not '{x}'") for x in ("0", "-4", "6.5", "nan", "1e99", "6A")),
+        (CONVOLUTIONS + "a, 2, 2, 3, 3, 1, 1, 1,", "larger than the IFMAP"),
+        pytest.param("M,N,K\n" + "1,1,1\n" * 10_001, "has 10,001 layers", id="long"),
+        pytest.param(" " * (5 << 20), "the limit", id="large"),
+    ],
+)
+def test_doubt_is_refused(read, text, message):
+    with pytest.raises(InputError, match=f"layers.csv: .*{message}"):
+        read(text)
