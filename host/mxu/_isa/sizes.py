@@ -29,9 +29,9 @@ def transposer_side(config: Config) -> int:
 def matrix_latency(config: Config) -> int:
     """`Mxu.latency`, restated for those who may not import the hardware. A test compares them."""
     if config.arithmetic == "fused":
-        return 25 + 2 * config.rows + config.cols
-    return 19 + 7 * config.rows + config.cols
+        return 22 + 2 * config.rows + config.cols
+    return 16 + 7 * config.rows + config.cols
 
 
-ACCUMULATOR_SPACING = 10
+ACCUMULATOR_SPACING = 11
 """`Mxu.spacing`, likewise."""

@@ -73,7 +73,7 @@ class MatrixClock:
             if i.finish is Finish.FP32:
                 wide = i.n // config.cols * accesses_per_row(config)
                 writes = i.m * (wide + -(-2 * (i.n % config.cols) // line_words(config)))
-            flight = matrix_latency(config) - 2
+            flight = matrix_latency(config) - 1
             self._written = max(max(self._written, self._last_pass + flight) + writes, end + flight)
             held = flight + 2 * result_backlog(config) * writes / (across * i.m)
             end = max(end, self._written - held - flight)

@@ -1,5 +1,7 @@
 """The fp32 adder, used by the accumulators and by every `ieee` PE."""
 
+from collections.abc import Iterable
+
 from amaranth import Cat, Const, Mux, Value
 from amaranth.lib.wiring import In, Out
 
@@ -8,56 +10,49 @@ from mxu_hw.arithmetic.rounding import round_to_fp32
 from mxu_hw.pipeline import Pipeline, Pipelined
 
 _GUARD_BITS = 2  # With a sticky bit below them, enough to round any sum correctly.
+_DISTANCE_BITS = 5  # What lies further below cannot change a rounding to nearest.
 
 
 class Fp32Adder(Pipelined):
-    """`total` is `x + y` as IEEE 754 rounds it, `latency` cycles later. Subnormals flush."""
+    """`total` is `x + y` as IEEE 754 rounds it, `latency` cycles later. Subnormals flush.
+
+    Only the exponents are compared. If they are equal the difference may be negative, which costs
+    the rounding stages less than a comparison of the fractions would.
+    """
 
     def __init__(self) -> None:
         super().__init__({"x": In(Fp32), "y": In(Fp32), "total": Out(Fp32)})
         self.pipeline = p = Pipeline()
         x, y = self.x, self.y
 
-        subtract = p.wire("subtract", x.sign ^ y.sign)
+        # The ones' complement of a negative difference is one short, so x starts one place down.
+        difference = p.wire("difference", x.exponent - y.exponent)
+        y_is_larger, subtract = difference[-1], x.sign ^ y.sign
+        distance = difference[:-1] ^ y_is_larger.replicate(len(x.exponent))
         p.stage(
-            x=x,
-            y=y,
-            x_significand=_significand(x),
-            y_significand=_significand(y),
-            y_is_larger=y.magnitude > x.magnitude,
-            difference=(x.exponent - y.exponent),
-            subtract=subtract,
+            large=Mux(y_is_larger, y.fraction, x.fraction),
+            small=Mux(y_is_larger, Cat(x.fraction, 1, 0), Cat(0, y.fraction, 1)),
+            distance=distance[:_DISTANCE_BITS],
+            # The larger one goes through as it is. Its exponent alone will make it 0 or Inf.
+            alone=distance[_DISTANCE_BITS:].any() | x.is_zero | y.is_zero,
             special=x.is_special | y.is_special,
+            exponent=Mux(y_is_larger, y.exponent, x.exponent),
+            sign=Mux(y_is_larger, y.sign, x.sign & (y.sign | ~x.is_zero)),
+            subtract=subtract,
             nan=x.is_nan | y.is_nan | x.is_special & y.is_special & subtract,
         )
 
-        # Order the operands, so that a subtraction never goes negative.
-        distance = p.wire("distance", abs(p.difference))
-        shift_width = (len(p.x_significand) + _GUARD_BITS).bit_length()
-        p.stage(
-            large=Mux(p.y_is_larger, p.y_significand, p.x_significand),
-            small=Mux(p.y_is_larger, p.x_significand, p.y_significand),
-            distance=distance[:shift_width] | distance[shift_width:].any().replicate(shift_width),
-            exponent=Mux(p.y_is_larger, p.y.exponent, p.x.exponent),
-            sign=Mux(p.y_is_larger, p.y.sign, p.x.sign),
-        )
+        small, alone = p.small.shift_left(_GUARD_BITS - 1), p.alone | p.special
+        aligned, sticky = align(p, small, Const(0), range(1, _DISTANCE_BITS))
+        p.stage(aligned=Mux(alone, 0, aligned), sticky=~alone & sticky)
 
-        # Align the smaller one, and remember whether anything fell off its end.
-        aligned, sticky = Cat(Const(0, _GUARD_BITS), p.small), Const(0)
-        for bit in reversed(range(shift_width)):
-            step, taken = 1 << bit, p.distance[bit]
-            sticky |= taken & aligned[:step].any()
-            aligned = p.wire(f"aligned_{step}", Mux(taken, aligned.shift_right(step), aligned))
-        addend = Cat(sticky, aligned, Const(0, 1))
-        p.stage(addend=addend ^ p.subtract.replicate(len(addend)))
+        aligned, sticky = align(p, p.aligned, p.sticky, [0])
+        addend = Cat(aligned, 0, 0) ^ p.subtract.replicate(len(aligned) + 2)
+        large = Cat(p.large, 1).shift_left(_GUARD_BITS)
+        total = add_with_carry(large, addend, p.subtract & ~sticky)
+        p.stage(digits=total[:-1], negative=total[-1], sticky=sticky)
 
-        p.stage(
-            magnitude=add_with_carry(p.large.shift_left(_GUARD_BITS + 1), p.addend, p.subtract),
-            exponent=p.exponent + 1,  # The magnitude's top bit is the carry.
-            zero_sign=p.sign & ~p.subtract,
-        )
-
-        round_to_fp32(p)
+        round_to_fp32(p, is_sum=True)
         p.drive(self.total, p.result)
 
 
@@ -66,5 +61,10 @@ def add_with_carry(x: Value, y: Value, carry: Value) -> Value:
     return (Cat(1, x) + Cat(carry, y))[1 : len(y) + 1]
 
 
-def _significand(x: Fp32) -> Value:
-    return Mux(x.is_zero, 0, Cat(x.fraction, 1))
+def align(p: Pipeline, value: Value, sticky: Value, bits: Iterable[int]) -> tuple[Value, Value]:
+    """Shift right by these bits of `p.distance`, noting in `sticky` whether anything fell off."""
+    for bit in sorted(bits, reverse=True):
+        step, taken = 1 << bit, p.distance[bit]
+        sticky |= taken & value[:step].any()
+        value = p.wire(f"aligned_{step}", Mux(taken, value.shift_right(step), value))
+    return value, sticky

@@ -18,6 +18,15 @@ def quotient(x: Value, divisor: int) -> Value:
     return times(x, -(-(1 << point) // divisor))[point:]
 
 
+def at_least(x: Value, least: int) -> Value:
+    """`x >= least` in gates, since synthesis spends a carry chain on any `>=`. Both are unsigned."""
+    result = Const(least >> len(x) == 0)
+    if result.value:
+        for place, bit in enumerate(x):
+            result = bit & result if least >> place & 1 else bit | result
+    return result
+
+
 def lowest(count: Value, width: int) -> Value:
     """A mask of `width` bits, of which the lowest `count` are set."""
     return Cat(count > Const(bit) for bit in range(width))

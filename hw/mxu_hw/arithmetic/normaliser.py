@@ -41,20 +41,16 @@ class Normaliser(Pipelined):
 
     def __init__(self, rows: int) -> None:
         super().__init__({"x": In(scaled_sum(rows)), "y": Out(Fp32)})
-        self.pipeline = p = Pipeline()
         x = self.x
-
-        digits, negative = x.partial_sum[:-1], x.partial_sum[-1]
-        magnitude = ((digits ^ negative.replicate(len(digits))) + negative)[: len(digits)]
-        top_bit = len(magnitude) - 1 - FUSED_FRACTION_BITS
-        p.stage(
-            magnitude=magnitude,
-            exponent=x.scale - Const(BIAS - top_bit),
-            sign=x.minus_inf | negative & ~x.plus_inf,
+        digits = x.partial_sum[:-1]
+        self.pipeline = p = Pipeline(
+            digits=digits,
+            negative=x.partial_sum[-1],
+            sticky=Const(0),
+            exponent=x.scale - Const(BIAS - (len(digits) - 2 - FUSED_FRACTION_BITS)),
+            sign=x.minus_inf,
             special=x.plus_inf | x.minus_inf,
             nan=x.plus_inf & x.minus_inf,
-            zero_sign=Const(0),
         )
-
         round_to_fp32(p)
         p.drive(self.y, p.result)

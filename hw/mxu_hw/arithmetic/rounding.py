@@ -2,33 +2,101 @@
 
 from typing import Any
 
-from amaranth import Cat, Mux, Value
-from amaranth.hdl import ShapeLike, ValueLike
+from amaranth import Cat, Const, Mux, Value
+from amaranth.hdl import ShapeLike
 from amaranth.lib.wiring import In, Out
 
 from mxu_hw.arithmetic.formats import SPECIAL_EXPONENT, Bf16, Fp32, width
 from mxu_hw.layout import pack
 from mxu_hw.pipeline import Pipeline, Pipelined
 
+_FRACTION_BITS, _EXPONENT_BITS = width(Fp32, "fraction"), width(Fp32, "exponent")
+_DECIDING_BITS = _FRACTION_BITS + 2  # The leading one, the fraction and half an ulp.
 
-def round_to_fp32(p: Pipeline) -> None:
-    """Add the three stages that turn an integer with a scale into the fp32 `p.result`.
+
+def round_to_fp32(p: Pipeline, *, is_sum: bool = False) -> None:
+    """Add the stages that turn an integer with a scale into the fp32 `p.result`.
 
     The pipeline must hold:
-        magnitude: An unsigned integer. Its lowest bit may be a sticky bit.
-        exponent: The biased exponent that the result has if the magnitude's top bit is set.
-        sign, zero_sign: The result's sign, and its sign if the magnitude is 0.
-        special, nan: The result is Inf or NaN whatever the magnitude; it is NaN.
-    """
-    shift, zero = _leading_zeros(p.magnitude)
-    p.stage(shift=shift, zero=zero)
+        digits, negative: A number in two's complement, with two digits before its point.
+        sticky: Something non-zero lies below the digits.
+        exponent: The biased exponent that goes with that point.
+        sign: Negate the number. Digits that are all zeros give +0 even so.
+        special, nan: The result is Inf with that sign, whatever the digits; it is NaN.
 
+    A negative number is never negated. It is normalised as it is, the last shift inverts it, and
+    the 1 that is then missing goes in with the rounding.
+
+    `is_sum` leaves out what the sum of two fp32 values cannot need: it is exact if it is subnormal,
+    and its exponent stops at that of Inf.
+    """
+    _normalise(p)
+
+    half, fraction = p.normal[0], p.normal[1:]
+    odd, under = fraction[0], p.exponent[-1]
+    up = Mux(p.negative, half | ~p.sticky & odd, half & (p.sticky | odd))
+    if not is_sum:
+        # One binade under the normal range, IEEE 754 rounds a bit higher up. The result is then
+        # normal only if its fraction is all ones, so that an increment carries into the exponent.
+        up |= under
+        fraction = Cat(odd | under & p.negative & half & ~p.sticky, fraction[1:])
+
+    # The exponent is one short until the leading one is added to it.
+    exponent = p.exponent[:_EXPONENT_BITS]
+    rounded = p.wire("rounded", Cat(fraction, exponent) + Cat(up, Const(0, _FRACTION_BITS - 1), 1))
+    overflow = ~p.zero & ~under & (exponent[1:].all() | p.exponent[_EXPONENT_BITS:-1].any())
+    infinite = overflow if is_sum else overflow | p.special
+    fraction = Mux(p.zero | under | infinite, 0, rounded[:_FRACTION_BITS])
+    exponent = Mux(p.zero | under & ~p.exponent.all(), 0, rounded[_FRACTION_BITS:])
     p.stage(
-        normal=(p.magnitude << p.shift)[: len(p.magnitude) - 1],  # The leading one is implied.
-        exponent=p.exponent - p.shift,
-        sign=Mux(p.zero & ~p.special, p.zero_sign, p.sign),
+        result=pack(
+            Fp32,
+            fraction=Cat(fraction[:-1], fraction[-1] | p.nan),
+            exponent=exponent if is_sum else Mux(infinite, SPECIAL_EXPONENT, exponent),
+            sign=p.sign & ~p.nan,
+        )
     )
-    round_normalised(p)
+
+
+def _normalise(p: Pipeline) -> None:
+    """Add the stages that shift out leading sign digits, in steps of half the size each time."""
+
+    def leads(digits: Value, count: int) -> Value:
+        return ~(digits[-count:] ^ p.negative.replicate(count)).any()
+
+    def shifted(digits: Value, sticky: Value, step: int, taken: Value) -> tuple[Value, Value]:
+        """What no later step can bring up among the deciding bits goes into `sticky`."""
+        moved = Mux(taken, digits.shift_left(step)[: len(digits)], digits)
+        digits, kept = p.wire(f"shifted_{step}", moved), _DECIDING_BITS + step - 1
+        return digits[-kept:], sticky | digits[:-kept].any()
+
+    coarse = [1 << bit for bit in range(4, len(p.digits).bit_length())]
+    for step in reversed(coarse):
+        taken = p.wire(f"takes_{step}", leads(p.digits, step))
+        digits, sticky = shifted(p.digits, p.sticky, step, taken)
+        values = {"digits": digits, "sticky": sticky, f"by_{step}": taken}
+        if step == coarse[0]:  # Deciding the next step here evens out the stages.
+            values["by_8"] = Mux(taken, leads(p.digits[:-step], 8), leads(p.digits, 8))
+        p.stage(**values)
+
+    digits, sticky = shifted(p.digits, p.sticky, 8, p.by_8)
+    by_4 = p.wire("takes_4", leads(digits, 4))
+    digits, sticky = shifted(digits, sticky, 4, by_4)
+    p.stage(digits=digits, sticky=sticky, by_4=by_4)
+
+    by_2 = p.wire("takes_2", leads(p.digits, 2))
+    digits, sticky = shifted(p.digits, p.sticky, 2, by_2)
+    by_1 = p.wire("takes_1", leads(digits, 1))
+    digits, sticky = shifted(digits, sticky, 1, by_1)
+    zero = leads(p.digits, 4)
+    shift = Cat(by_1, by_2, p.by_4, p.by_8, *(getattr(p, f"by_{step}") for step in coarse))
+    p.stage(
+        normal=digits[:-1] ^ p.negative.replicate(len(digits) - 1),  # The leading one is implied.
+        sticky=sticky,
+        exponent=p.exponent - shift,
+        sign=Mux(p.special, p.sign, (p.sign ^ p.negative) & ~zero),
+        zero=zero,
+    )
 
 
 def round_normalised(p: Pipeline) -> None:
@@ -68,38 +136,18 @@ def compose(
     )
 
 
-def _leading_zeros(value: Value) -> tuple[ValueLike, Value]:
-    """How many zeros lead `value`, and whether it is all zeros, by a tree of halves."""
-    if len(value) == 1:
-        return Cat(), ~value
-    low_width = len(value) - (1 << (len(value) - 1).bit_length() - 1)
-    high_count, high_zero = _leading_zeros(value[low_width:])
-    low_count, low_zero = _leading_zeros(value[:low_width])
-    count = Cat(Mux(high_zero, low_count, high_count), high_zero) if len(high_count) else high_zero
-    return count, high_zero & low_zero
-
-
 class Bf16Rounder(Pipelined):
-    """`y` is `x` rounded to the nearest bf16, ties to even, `latency` cycles later."""
+    """`y` is `x`, `latency` cycles later; with `enable`, rounded to the nearest bf16, ties to even.
+
+    `x` must be as `round_to_fp32` gives it. Zero, Inf and the canonical NaN have nothing to round,
+    and a carry out of the fraction is right even when it makes Inf, so there is no special case.
+    """
 
     def __init__(self) -> None:
-        super().__init__({"x": In(Fp32), "y": Out(Bf16)})
-        self.pipeline = p = Pipeline(x=self.x)
+        super().__init__({"x": In(Fp32), "enable": In(1), "y": Out(Fp32)})
+        self.pipeline = p = Pipeline()
 
-        dropped = width(Fp32) - width(Bf16)
-        kept, half, below = (
-            p.x.magnitude[dropped:],
-            p.x.magnitude[dropped - 1],
-            p.x.magnitude[: dropped - 1],
-        )
-        up = half & (below.any() | kept[0])
-        # A carry out of the fraction is right as it stands, even when it makes Inf.
-        p.stage(
-            rounded=Bf16(Cat((kept + up)[: len(kept)], p.x.sign)),
-            special=p.x.is_special,
-            nan=p.x.is_nan,
-        )
-
-        y = p.rounded
-        p.stage(y=compose(Bf16, y.sign, y.magnitude, zero=y.is_zero, special=p.special, nan=p.nan))
+        low, high = self.x.magnitude[: -width(Bf16) + 1], self.x.magnitude[-width(Bf16) + 1 :]
+        up = self.enable & low[-1] & (low[:-1].any() | high[0])
+        p.stage(y=Cat(Mux(self.enable, 0, low), (high + up)[: len(high)], self.x.sign))
         p.drive(self.y, p.y)

@@ -2,17 +2,19 @@
 
 from typing import Any
 
-from amaranth import Module, Mux, Signal, Value
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import stream
 from amaranth.lib.wiring import In, Out, connect, flipped
 
 from mxu import Config
-from mxu_hw.arithmetic.formats import Bf16, Fp32, lanes
+from mxu_hw.arithmetic.formats import Bf16, lanes
 from mxu_hw.array.grid import slot
 from mxu_hw.block import Block, add
-from mxu_hw.unit.decoder import row
+from mxu_hw.layout import pack
+from mxu_hw.streams import fires
+from mxu_hw.unit.decoder import order
 from mxu_hw.unit.hazard import HazardGuard
-from mxu_hw.unit.ports import Activity, packets
+from mxu_hw.unit.ports import Activity, Errors, packets
 from mxu_hw.unit.ticket import Action, ticket
 from mxu_hw.unit.weights import WeightLoader
 
@@ -20,28 +22,32 @@ from mxu_hw.unit.weights import WeightLoader
 class Gate(Block):
     """Admits a row a cycle, once its weights, its C, its accumulator and its way out are ready.
 
-    `slot`, `ticket` and `action` show a row in the cycle after its admission, and `addend` shows
-    its C in the cycle of admission. Every `ready` is a function of registers alone.
+    All that is worked out a cycle ahead, and a row is accepted only if it is admitted there and
+    then. So no row is ever held, and no register as wide as a row has an enable.
+
+    `slot`, `ticket` and `action` show a row in the cycle after its admission. `initial` carries
+    only the `last` of each row of C. Its values belong in place `c_head` of `c_places`, and the
+    ticket says where to find them. `misuse` pulses.
     """
 
-    latency = 2  # From `rows` to `slot`, for a row that does not wait.
+    latency = 1  # From `activations` to `slot`.
 
-    def __init__(self, config: Config, spacing: int) -> None:
+    def __init__(self, config: Config, spacing: int, c_places: int) -> None:
         self.config, self.spacing = config, spacing
         super().__init__(
             {
-                "rows": In(stream.Signature(row(config))),
+                "orders": In(stream.Signature(order(config))),
+                "activations": In(packets(lanes(Bf16, config.rows))),
                 "weights": In(packets(lanes(Bf16, config.cols))),
-                "initial": In(packets(lanes(Fp32, config.cols))),
+                "initial": In(stream.Signature(1)),
                 "room": In(1),  # For one more row of results.
                 "slot": Out(slot(config)),
-                "addend": Out(lanes(Fp32, config.cols)),
-                "ticket": Out(ticket(config)),
+                "ticket": Out(ticket(config, c_places)),
                 "action": Out(Action),
+                "c_head": Out(range(c_places)),
                 "busy": Out(1),
                 "activity": Out(Activity),
-                "bad_weights_last": Out(1),
-                "bad_initial_last": Out(1),
+                "misuse": Out(Errors),
             }
         )
 
@@ -50,57 +56,106 @@ class Gate(Block):
         guard = add(m, "guard", HazardGuard(len(self.ticket.address), self.spacing))
         connect(m, flipped(self.weights), loader.weights)
 
-        admit = Signal()
-        have_row, held = _hold(m, "row", self.rows, admit)
-        have_c, c = _hold(m, "c", self.initial, admit & held.ticket.add_initial)
-        m.d.comb += admit.eq(
-            have_row
-            & loader.available
-            & (have_c | ~held.ticket.add_initial)
-            & ~guard.blocked
-            & (self.room | ~held.action.emit)
-        )
-
+        active, supplied, admit = self.busy, Signal(), Signal()
+        last_row, take = self.activations.payload.last, self.orders.ready
         m.d.comb += [
-            guard.arriving.eq(self.rows.ready),
-            guard.arriving_address.eq(self.rows.payload.ticket.address),
-            guard.arriving_reads.eq(self.rows.payload.ticket.add_stored),
-            guard.gate_address.eq(held.ticket.address),
-            guard.gate_writes.eq(have_row & held.action.store),
-            loader.retire.eq(admit & held.retires_weights),
-            self.addend.eq(c.data),
-            self.busy.eq(have_row),
-            self.bad_weights_last.eq(loader.bad_last),
-            self.bad_initial_last.eq(admit & held.ticket.add_initial & (c.last ^ held.ends_packet)),
+            self.activations.ready.eq(supplied & ~guard.blocked),
+            admit.eq(fires(self.activations)),
+            take.eq(~active | admit & last_row),
+        ]
+        current, upcoming = self._follow_orders(m, guard, admit)
+        takes_c = admit & current.add_initial
+        will_have_c, c_last, c_tail = self._count_c(m, takes_c)
+
+        will_be_active = ~take | self.orders.valid
+        m.d.comb += loader.retire.eq(admit & last_row & ~current.hold_weights)
+        m.d.sync += [
+            active.eq(will_be_active),
+            supplied.eq(
+                will_be_active
+                & loader.will_be_available
+                & (will_have_c | ~upcoming.add_initial)
+                & (self.room | ~upcoming.emits)
+            ),
         ]
 
+        waiting = active & self.activations.valid
         m.d.sync += [
             self.activity.admitted.eq(admit),
-            self.activity.closed.eq(admit & held.ticket.last),
-            self.activity.lacks_weights.eq(have_row & ~loader.available),
-            self.activity.hazard.eq(have_row & guard.blocked),
-            self.activity.lacks_room.eq(have_row & held.action.emit & ~self.room),
+            self.activity.closed.eq(admit & last_row & current.last),
+            self.activity.lacks_weights.eq(waiting & ~loader.available),
+            self.activity.hazard.eq(waiting & guard.blocked),
+            self.activity.lacks_room.eq(waiting & ~supplied & current.emits & ~self.room),
+            self.misuse.command.eq(active & current.unknown),
+            self.misuse.address.eq(active & current.past_end & (current.reads | current.writes)),
+            self.misuse.weights_last.eq(loader.bad_last),
+            self.misuse.initial_last.eq(takes_c & (c_last ^ last_row)),
+            self.action.store.eq(admit & current.writes & ~current.past_end),
+            self.action.emit.eq(admit & current.emits),
         ]
 
+        issued = Signal(self.ticket.shape(), reset_less=True)
         entering = Signal(slot(self.config), reset_less=True)
-        m.d.comb += self.slot.eq(entering)
+        m.d.comb += [self.ticket.eq(issued), self.slot.eq(entering)]
         m.d.sync += [
+            issued.address.eq(current.address),
+            issued.c_place.eq(c_tail),
+            issued.add_stored.eq(current.reads & ~current.past_end),
+            issued.add_initial.eq(current.add_initial),
+            issued.to_bf16.eq(current.to_bf16),
+            issued.last.eq(last_row & current.last),
             entering.swap.eq(loader.swap),
             entering.load.eq(loader.load),
             entering.weights.eq(loader.row),
-            self.ticket.eq(held.ticket),
-            self.action.eq(Mux(admit, held.action, 0)),
         ]
         # NaN times zero is NaN, so a short tile's padding must zero the activations as well.
-        for k in range(self.config.rows):
-            m.d.sync += entering.activations[k].eq(Mux(loader.live[k], held.activations[k], 0))
+        for k, activation in enumerate(self.activations.payload.data):
+            m.d.sync += entering.activations[k].eq(Mux(loader.live[k], activation, 0))
 
+    def _follow_orders(self, m: Module, guard: HazardGuard, admit: Value) -> tuple[Any, Any]:
+        """The order for the row at the gate, with that row's address; and the next cycle's."""
+        new, take = self.orders.payload, self.orders.ready
+        current = Signal(new.shape(), reset_less=True)
+        upcoming = Signal(new.shape())
+        following = Signal(len(new.address), reset_less=True)
+        at_end = current.address == self.config.accumulator_depth - 1
+        m.d.comb += upcoming.eq(Mux(take, new, current))
+        with m.If(take):
+            m.d.sync += [current.eq(new), following.eq(new.address + 1)]
+        with m.Elif(admit):
+            m.d.sync += [
+                current.address.eq(following),
+                current.past_end.eq(current.past_end | at_end),
+                following.eq(following + 1),
+            ]
 
-def _hold(m: Module, name: str, source: stream.Interface, used: Value) -> tuple[Signal, Any]:
-    """Keep one beat of `source` until it is `used`. Returns whether there is one, and the beat."""
-    full = Signal(name=f"have_{name}")
-    beat = Signal(source.payload.shape(), name=name, reset_less=True)
-    m.d.comb += source.ready.eq(~full | used)
-    with m.If(source.ready):
-        m.d.sync += [full.eq(source.valid), beat.eq(source.payload)]
-    return full, beat
+        row = guard.first.shape()
+        m.d.comb += [
+            guard.address.eq(current.address),
+            guard.writes.eq(self.busy & current.writes & ~current.past_end),
+            guard.admit.eq(admit),
+            guard.first.eq(
+                pack(row, address=new.address, reads=new.reads, chosen=fires(self.orders))
+            ),
+            guard.following.eq(
+                pack(row, address=following, reads=current.reads, chosen=admit & ~take)
+            ),
+        ]
+        return current, upcoming
+
+    def _count_c(self, m: Module, used: Value) -> tuple[Value, Value, Value]:
+        """Let up to two rows of C come ahead of their activations.
+
+        Returns whether one will be waiting in the next cycle, and the oldest's `last` and place.
+        """
+        one, two, arrives = Signal(name="one_c"), Signal(name="two_c"), fires(self.initial)
+        will_have_one = two | arrives | one & ~used
+        tail = Signal(len(self.c_head), name="c_tail")
+        lasts = Signal(2, name="c_lasts", reset_less=True)
+        m.d.comb += self.initial.ready.eq(~two)
+        m.d.sync += [one.eq(will_have_one), two.eq(~used & (two | one & arrives))]
+        with m.If(arrives):
+            m.d.sync += [self.c_head.eq(self.c_head + 1), lasts.eq(Cat(self.initial.p, lasts[0]))]
+        with m.If(used):
+            m.d.sync += tail.eq(tail + 1)
+        return will_have_one, Mux(two, lasts[1], lasts[0]), tail

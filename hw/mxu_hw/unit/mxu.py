@@ -8,7 +8,6 @@ from mxu._config import require_config
 from mxu_hw.arithmetic.formats import Bf16, Fp32, lanes
 from mxu_hw.array.arrays import make_array
 from mxu_hw.block import Block, add
-from mxu_hw.layout import pack
 from mxu_hw.unit.accumulators import Accumulators
 from mxu_hw.unit.decoder import Decoder
 from mxu_hw.unit.gate import Gate
@@ -19,14 +18,15 @@ from mxu_hw.unit.results import ResultQueue
 class Mxu(Block):
     """A weight-stationary bf16 matrix unit: Y = A·W (+ C), one row of A a cycle.
 
-        commands ---> decoder --> gate --> array --> accumulators --> queue --> results
-        activations ----^          ^ ^
-        weights, initial ----------' '---------------- room ------------'
+        commands --> decoder --> gate --> array --> accumulators --> queue --> results
+        activations, weights ----^  ^                    ^             |
+        initial --------------------|--------------------'             |
+                                    '--------------- room -------------'
 
     Each command takes a packet of `activations` (rows of A), a packet of `weights` (up to `rows`
     rows of W) and, if it starts from C, a packet of `initial`. A row's result is offered `latency`
-    cycles after the row was accepted, unless it had to wait. Any stream may stall at any time, and
-    no output depends combinationally on an input.
+    cycles after the row was accepted, unless earlier results are waiting. Any stream may stall at
+    any time, and no output depends combinationally on an input.
 
     `idle` is high when every accepted command is complete and its results have been taken.
     `errors` holds its bits until a reset. `backlog` makes room for that many more rows of results
@@ -62,22 +62,25 @@ class Mxu(Block):
 
     def build(self, m: Module) -> None:
         decoder = add(m, "decoder", Decoder(self.config))
-        gate = add(m, "gate", Gate(self.config, self.spacing))
+        gate = add(m, "gate", Gate(self.config, self.spacing, self._accumulators.c_places))
         array = add(m, "array", self._array)
         accumulators = add(m, "accumulators", self._accumulators)
         queue = add(m, "queue", self._queue)
 
         connect(m, flipped(self.commands), decoder.commands)
-        connect(m, flipped(self.activations), decoder.activations)
-        connect(m, decoder.rows, gate.rows)
+        connect(m, flipped(self.activations), gate.activations)
+        connect(m, decoder.orders, gate.orders)
         connect(m, flipped(self.weights), gate.weights)
-        connect(m, flipped(self.initial), gate.initial)
         connect(m, queue.results, flipped(self.results))
         m.d.comb += [
+            gate.initial.valid.eq(self.initial.valid),
+            gate.initial.payload.eq(self.initial.payload.last),
+            self.initial.ready.eq(gate.initial.ready),
             array.slot.eq(gate.slot),
             accumulators.ticket.eq(gate.ticket),
             accumulators.action.eq(gate.action),
-            accumulators.addend.eq(gate.addend),
+            accumulators.c.eq(self.initial.payload.data),
+            accumulators.c_head.eq(gate.c_head),
             queue.reserve.eq(gate.action.emit),
             queue.push.eq(accumulators.emit),
             queue.last.eq(accumulators.last),
@@ -99,13 +102,5 @@ class Mxu(Block):
         m.d.sync += downstream.eq(
             gate.busy | gate.action.as_value().any() | draining.any() | queue.busy
         )
-        m.d.comb += self.idle.eq(~(decoder.busy | gate.busy | downstream))
-
-        seen = pack(
-            Errors,
-            command=decoder.bad_command,
-            address=decoder.bad_address,
-            weights_last=gate.bad_weights_last,
-            initial_last=gate.bad_initial_last,
-        )
-        m.d.sync += self.errors.eq(self.errors.as_value() | seen.as_value())
+        m.d.comb += self.idle.eq(~(decoder.orders.valid | gate.busy | downstream))
+        m.d.sync += self.errors.eq(self.errors.as_value() | gate.misuse.as_value())

@@ -5,12 +5,14 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
 
 from mxu_hw.arithmetic.formats import Fp32, lanes
+from mxu_hw.arithmetic.integers import at_least
 from mxu_hw.block import Block, add
 from mxu_hw.delay import taps
-from mxu_hw.ram import Ram
+from mxu_hw.ram import RegisteredRam
+from mxu_hw.streams import track
 from mxu_hw.unit.ports import packets
 
-_ROOM_LAG = 3  # Rows that may be admitted before a fall of `room` has taken effect.
+_ROOM_LAG = 4  # Rows that may be admitted before a fall of `room` has taken effect.
 
 
 class ResultQueue(Block):
@@ -42,45 +44,39 @@ class ResultQueue(Block):
         )
 
     def build(self, m: Module) -> None:
-        head = Signal(range(self.depth))
-        tail = Signal(range(self.depth))
-        m.d.sync += head.eq(head + self.push)
-        heads = taps(m, "head", head, self.cols - 1, reset=True)
+        head, complete, tail = (
+            Signal(range(self.depth), name=name) for name in ("head", "complete", "tail")
+        )
+        heads = taps(m, "head", head, self.cols - 1)
+        completes = taps(m, "push", self.push, self.cols - 1, reset=True)[-1]
+        m.d.sync += [head.eq(head + self.push), complete.eq(complete + completes)]
 
-        # Two registers lie between the RAMs and the port, and move together.
-        advance = Signal()
-        fetched = Signal()
-        popped = Signal()
-        offered = Signal(self.results.payload.shape(), reset_less=True)
-        pop = advance & (tail != heads[-1])
-        m.d.comb += [advance.eq(self.results.ready | ~self.results.valid)]
-        m.d.sync += [tail.eq(tail + pop), popped.eq(pop)]
+        # A RAM's two registers move together, and the second of them is the port.
+        advance, fetched, popped = Signal(), Signal(), Signal()
+        pop = advance & (tail != complete)
+        m.d.comb += advance.eq(self.results.ready | ~self.results.valid)
+        m.d.sync += popped.eq(pop)
+        with m.If(pop):
+            m.d.sync += tail.eq(tail + 1)
+        with m.If(advance):
+            m.d.sync += [fetched.eq(pop), self.results.valid.eq(fetched)]
 
         words = []
         for col, column in enumerate(self.columns):
             word = Cat(self.last, column) if col == 0 else column.as_value()
-            ram = add(m, f"ram_{col}", Ram(len(word), self.depth))
+            ram = add(m, f"ram_{col}", RegisteredRam(len(word), self.depth))
             m.d.comb += [
                 ram.write.eq(1),  # The place at the head is free until a push moves the head on.
                 ram.write_address.eq(heads[col]),
                 ram.write_data.eq(word),
                 ram.read.eq(advance),
+                ram.advance.eq(advance),
                 ram.read_address.eq(tail),
             ]
             words.append(ram.read_data)
-        read = Cat(words)
-        with m.If(advance):
-            m.d.sync += [
-                fetched.eq(pop),
-                self.results.valid.eq(fetched),
-                offered.last.eq(read[0]),
-                offered.data.eq(read[1:]),
-            ]
-        m.d.comb += self.results.payload.eq(offered)
+        m.d.comb += Cat(self.results.payload.last, self.results.payload.data).eq(Cat(words))
 
         reserved = Signal(range(self.depth))
-        m.d.sync += [
-            reserved.eq(reserved + self.reserve - popped),
-            self.room.eq(reserved < self.depth - _ROOM_LAG),
-        ]
+        track(m, reserved, up=self.reserve, down=popped)
+        m.d.sync += self.room.eq(~at_least(reserved, self.depth - _ROOM_LAG))
         m.d.comb += self.busy.eq(reserved.any() | fetched | self.results.valid)

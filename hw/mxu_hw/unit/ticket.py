@@ -13,10 +13,11 @@ class Action(data.Struct):
     emit: 1
 
 
-def ticket(config: Config) -> data.StructLayout:
+def ticket(config: Config, c_places: int) -> data.StructLayout:
     return data.StructLayout(
         {
             "address": address_width(config.accumulator_depth),
+            "c_place": address_width(c_places),
             "add_stored": 1,
             "add_initial": 1,
             "to_bf16": 1,

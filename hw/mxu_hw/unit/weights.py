@@ -15,7 +15,8 @@ class WeightLoader(Block):
     A tile takes `rows` cycles to load, starting in the very cycle of the swap before it. If its
     packet is shorter, zeros fill the rest, and `live` says which rows are real.
 
-    While `available`, rows may be admitted. Raise `retire` with the last row that uses the tile.
+    While `available`, rows may be admitted; `will_be_available` is its value in the next cycle.
+    Raise `retire` with the last row that uses the tile.
     `swap`, `load` and `row` are this cycle's fields of the array's slot. `bad_last` pulses.
     """
 
@@ -25,6 +26,7 @@ class WeightLoader(Block):
             {
                 "weights": In(packets(lanes(Bf16, config.cols))),
                 "available": Out(1),
+                "will_be_available": Out(1),
                 "live": Out(config.rows),
                 "retire": In(1),
                 "swap": Out(1),
@@ -40,7 +42,7 @@ class WeightLoader(Block):
         padding = Signal()
         next_row = Signal(self.config.rows, init=1)  # One-hot.
         shadow_live = Signal(self.config.rows, reset_less=True)
-        active_live = Signal(self.config.rows, reset_less=True)
+        live = Signal(self.config.rows, reset_less=True)
 
         shadow_free = ~shadow_full | ~in_use
         loading = Signal()
@@ -52,16 +54,22 @@ class WeightLoader(Block):
             self.bad_last.eq(self.load[-1] & ~padding & ~self.weights.payload.last),
             self.swap.eq(shadow_full & ~in_use),
             self.available.eq(shadow_full | in_use),
-            self.live.eq(Mux(in_use, active_live, shadow_live)),
+            self.live.eq(live),
         ]
+
+        will_be_full = self.load[-1] | shadow_full & in_use
+        will_be_in_use = self.available & ~self.retire
+        will_be_live = Mux(loading, Cat(shadow_live[1:], ~padding), shadow_live)
+        m.d.comb += self.will_be_available.eq(will_be_full | will_be_in_use)
         m.d.sync += [
-            shadow_full.eq(self.load[-1] | shadow_full & in_use),
-            in_use.eq(self.available & ~self.retire),
-            active_live.eq(self.live),
+            shadow_full.eq(will_be_full),
+            in_use.eq(will_be_in_use),
+            shadow_live.eq(will_be_live),
         ]
+        with m.If(~will_be_in_use):
+            m.d.sync += live.eq(will_be_live)
         with m.If(loading):
             m.d.sync += [
                 next_row.eq(next_row.rotate_left(1)),
                 padding.eq(~next_row[-1] & (padding | self.weights.payload.last)),
-                shadow_live.eq(Cat(shadow_live[1:], ~padding)),
             ]

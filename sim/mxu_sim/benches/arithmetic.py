@@ -31,11 +31,12 @@ async def adder(dut: Any) -> None:
 
 @cocotb.test()
 async def rounder(dut: Any) -> None:
-    x = stimulus.fp32_values(random_for("rounder"), COUNT)
+    rng = random_for("rounder")
+    x, enable = flush(stimulus.fp32_values(rng, COUNT)), rng.random(COUNT) < 0.9
     start_clock(dut.clk)
-    inputs = {dut.rounder_x: fp32_bits(x)}
+    inputs = {dut.rounder_x: fp32_bits(x), dut.rounder_enable: enable.astype(int)}
     (got,) = await play(dut.clk, inputs, {dut.rounder_y: Bf16Rounder().latency}, COUNT)
-    compare("bf16 rounder", got << np.uint32(16), to_bf16(x), lambda n: {"x": fp32_text(x[n])})
+    compare("bf16 rounder", got, np.where(enable, to_bf16(x), x), lambda n: {"x": fp32_text(x[n])})
 
 
 @cocotb.test()

@@ -29,6 +29,7 @@ from mxu_sim.benches.programs import random_program
 from mxu_sim.tiling import Tile, encode, schedule
 
 ROWS, COLS = CONFIG.rows, CONFIG.cols
+FIRST_ROW = max(ROWS, 2)  # It waits for its weights, and a command takes two cycles to act.
 STALLS = {
     "none": {},
     "inputs": dict.fromkeys(AXI_STREAMS, 0.3) | {"results": 0.0},
@@ -58,7 +59,7 @@ async def full_speed(dut: Any) -> None:
     cycles = await driver.multiply([job], "full speed")
     TALLY.product, TALLY.product_cycles = job.shape, cycles
     if CONFIG.accumulator_depth >= m:
-        ideal = ROWS + m * tiles**2 + UNIT.latency - 1
+        ideal = FIRST_ROW + m * tiles**2 + UNIT.latency
         check(cycles == ideal, f"{m}x{k}x{n} took {cycles} cycles, expected {ideal}")
     checkpoint()
 
@@ -69,7 +70,7 @@ async def weights_stream_with_no_gap(dut: Any) -> None:
     driver = await Driver.start(dut)
     job = random_job(random_for("weights_stream"), "normal", (1, ROWS, 5 * COLS))
     cycles = await driver.multiply([job], "one row")
-    ideal = max(ROWS, 2) + 4 * ROWS + UNIT.latency  # The first command takes two cycles to act.
+    ideal = FIRST_ROW + 4 * ROWS + 1 + UNIT.latency
     check(cycles == ideal, f"five tiles took {cycles} cycles, expected {ideal}")
 
 
