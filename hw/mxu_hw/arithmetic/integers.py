@@ -19,7 +19,7 @@ def quotient(x: Value, divisor: int) -> Value:
 
 
 def at_least(x: Value, least: int) -> Value:
-    """`x >= least` in gates, since synthesis spends a carry chain on any `>=`. Both are unsigned."""
+    """`x >= least` in gates, since synthesis spends a carry chain on any `>=`."""
     result = Const(least >> len(x) == 0)
     if result.value:
         for place, bit in enumerate(x):

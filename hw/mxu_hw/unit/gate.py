@@ -10,6 +10,7 @@ from mxu import Config
 from mxu_hw.arithmetic.formats import Bf16, lanes
 from mxu_hw.array.grid import slot
 from mxu_hw.block import Block, add
+from mxu_hw.delay import taps
 from mxu_hw.layout import pack
 from mxu_hw.streams import fires
 from mxu_hw.unit.decoder import order
@@ -79,13 +80,13 @@ class Gate(Block):
             ),
         ]
 
-        waiting = active & self.activations.valid
+        waiting, had_room = active & self.activations.valid, taps(m, "room", self.room, 1)[-1]
         m.d.sync += [
             self.activity.admitted.eq(admit),
             self.activity.closed.eq(admit & last_row & current.last),
             self.activity.lacks_weights.eq(waiting & ~loader.available),
             self.activity.hazard.eq(waiting & guard.blocked),
-            self.activity.lacks_room.eq(waiting & ~supplied & current.emits & ~self.room),
+            self.activity.lacks_room.eq(waiting & current.emits & ~had_room),
             self.misuse.command.eq(active & current.unknown),
             self.misuse.address.eq(active & current.past_end & (current.reads | current.writes)),
             self.misuse.weights_last.eq(loader.bad_last),
