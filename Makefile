@@ -3,12 +3,16 @@
 define HELP
 Targets (each sets up what it needs):
   make sim        simulate a matrix product and check it against the golden model
+  make explain    write a page that plays a small product cycle by cycle
+  make sweep      model a WORKLOAD on each ARRAY and BANDWIDTH
   make synth      synthesize and report the area
   make pnr        synthesize, place and route, and report the clock
   make verilog    write the Verilog to build/verilog
   make bitstream  build the bitstream for a BOARD
   make program    load it into the board; with FLASH=1 it survives power-off
   make test       run the tests; make test-long runs the slow ones
+  make formal     prove the arithmetic, the queues and the bus ports
+  make bench      route the headline designs, and redraw the docs' tables (hours)
   make lint       check style, types and import order
   make doctor     show which tools were found
   make setup      only create .venv and install the simulators
@@ -20,6 +24,8 @@ Variables (on the make command line):
   ROWS COLS ARITHMETIC ACCUMULATOR_DEPTH   the hardware, for sim, synth, pnr and verilog
   LANES BUS_BITS SCRATCHPAD_KIB            the rest of the core, for the same
   SIM SEED WAVES A W BENCH                 for sim; SIM is icarus or verilator
+  ROWS COLS ARITHMETIC A W                 for explain
+  WORKLOAD ARRAY BANDWIDTH                 for sweep
   BLOCK FAMILY                             for synth and pnr; pnr also takes SEED and MHZ
   BLOCK FAMILY OUT                         for verilog
   BOARD MHZ BAUD SEED                      for bitstream; program takes BOARD and FLASH
@@ -28,6 +34,8 @@ Variables (on the make command line):
 Examples:
   make sim ROWS=4 COLS=4 WAVES=1
   make sim SIM=verilator A=a.npy W=w.npy
+  make explain ROWS=3 COLS=3 ARITHMETIC=ieee
+  make sweep ARRAY=8,16x8 BANDWIDTH=2,8
   make pnr BLOCK=pe ARITHMETIC=ieee MHZ=100
   make verilog ROWS=16 COLS=16 OUT=../rtl
   make bitstream BOARD=ulx3s-85f
@@ -36,7 +44,8 @@ endef
 # Values count only from the command line, since a name like A may be in the environment by
 # accident. They reach the shell as "$arg_NAME", so that neither it nor make evaluates them.
 OPTIONS := ROWS COLS ARITHMETIC ACCUMULATOR_DEPTH LANES BUS_BITS SCRATCHPAD_KIB \
-	SIM SEED WAVES A W BENCH BLOCK FAMILY MHZ OUT BOARD BAUD FLASH PYTHON
+	SIM SEED WAVES A W BENCH BLOCK FAMILY MHZ OUT BOARD BAUD FLASH PYTHON \
+	WORKLOAD ARRAY BANDWIDTH
 typed = $(if $(findstring command line,$(origin $1)),$(value $1))
 $(foreach name,$(OPTIONS),$(eval export arg_$(name) := $$(call typed,$(name))))
 flag = $(if $(arg_$2),--$1="$$arg_$2")
@@ -60,7 +69,8 @@ READY := .venv/.ready
 FRAMEWORKS := .venv/.frameworks
 PIP := -m pip --disable-pip-version-check install
 
-.PHONY: help setup frameworks sim synth pnr verilog bitstream program doctor test test-long lint lock clean
+.PHONY: help setup frameworks sim explain sweep synth pnr verilog bitstream program doctor \
+	test test-long formal bench lint lock clean
 
 help:
 	@: $(info $(HELP))
@@ -71,6 +81,16 @@ setup: $(READY)
 sim: $(READY)
 	@$(MXU) sim $(config) $(call flag,sim,SIM) $(call flag,seed,SEED) $(waves) \
 		$(call flag,a,A) $(call flag,w,W) $(call flag,bench,BENCH)
+
+explain: $(READY)
+	@mkdir -p build
+	@$(MXU) explain $(call flag,rows,ROWS) $(call flag,cols,COLS) \
+		$(call flag,arithmetic,ARITHMETIC) $(call flag,a,A) $(call flag,w,W) -o build/explain.html
+
+sweep: $(READY)
+	@mkdir -p build
+	@$(MXU) sweep --array="$${arg_ARRAY:-8,16,32}" --bandwidth="$${arg_BANDWIDTH:-4,16,64}" \
+		-o build/sweep.csv -- "$${arg_WORKLOAD:-examples/encoder.csv}"
 
 synth: $(READY)
 	@$(MXU) $(synth)
@@ -98,6 +118,12 @@ test: setup frameworks
 
 test-long: setup frameworks
 	.venv/bin/pytest -n auto --dist worksteal -m long
+
+formal: $(READY)
+	.venv/bin/pytest -n auto --dist worksteal -m formal tests/formal
+
+bench: setup frameworks
+	.venv/bin/python benchmarks/headline.py
 
 lint: $(FRAMEWORKS)
 	.venv/bin/ruff check .
