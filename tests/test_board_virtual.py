@@ -217,7 +217,7 @@ def test_a_stuck_bit_lights_fail_and_is_located_through_the_link(monkeypatch):
     # Eight cycles a bit keep the simulation short.
     board = replace(BOARD, preset=replace(BOARD.preset, clock_hz=25_000_000))
     verilog, numbers = stuck_bits.with_selector(to_verilog(Top(board, VIRTUAL_BUILD)))
-    site = stuck_bits.Site("sum", "s5_partial_sum", 9)
+    site = stuck_bits.Site("sum", "s4_partial_sum", 9)
     for name, value in stuck_bits.environment(numbers, site, 0, 1, 1).items():
         monkeypatch.setenv(name, value)
     program = build_board(board.preset, verilog, board.active_low())

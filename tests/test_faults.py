@@ -7,9 +7,9 @@ import shlex
 import pytest
 
 BROKEN_PE = (
-    "array/fused_pe.py",
-    "Cat(p.term[1:], extension), p.term[0]",
-    "Cat(p.term[1:], extension), p.negative",
+    "array/term.py",
+    "term[1:], term[0]",
+    "term[1:], p.negative",
 )
 
 # The file, a piece of it, what it becomes, and the bench that must notice.
@@ -24,10 +24,11 @@ FAULTS = [
     ("arithmetic/rounding.py", "odd | under & p.negative", "odd | 0 & p.negative", "arithmetic"),
     ("arithmetic/rounding.py", "(low[:-1].any() | high[0])", "1", "arithmetic"),
     ("arithmetic/rounding.py", "Mux(p.special, p.sign,", "Mux(0, p.sign,", "arithmetic"),
-    ("array/fused_pe.py", "Mux(p.a.nonzero & p.w.nonzero,", "Mux(p.a.nonzero,", "array"),
+    ("array/fused_pe.py", "nonzero=p.a.nonzero & p.w.nonzero", "nonzero=p.a.nonzero", "array"),
     ("array/fused_pe.py", "(p.zero | p.negative)", "p.negative", "array"),
     ("array/ieee_pe.py", "p.exponent <= 0", "p.exponent <= 1", "array"),
-    ("array/grid.py", "1 + row * (hop - 1))", "1 + row * hop)", "array"),
+    ("array/grid.py", "hop if row else first", "first", "array"),
+    ("array/weights.py", "banks = 2 + (self.start + ", "banks = 2 + (", "array"),
     ("core/port.py", "Mux(self.open, inner.w.p.strb, 0)", "inner.w.p.strb | ~self.open", "core"),
     ("core/port.py", "page + self.base", "page", "core"),
     ("core/queues.py", "unfinished > self.waits[n]", "unfinished > self.waits[n] + 1", "core"),

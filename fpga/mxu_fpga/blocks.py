@@ -17,10 +17,11 @@ PE_PARTS = ("PEs: scale half", "PEs: sum half", "PEs")
 
 # The first pattern that matches an instance's path names its part.
 _PARTS = {
-    r"scale_grid\.col_\d+\.pe_|scale_half": PE_PARTS[0],
-    r"sum_grid\.col_\d+\.pe_|sum_half": PE_PARTS[1],
+    r"scale_grid\.col_\d+\.(pe|pair)_|scale_half": PE_PARTS[0],
+    r"sum_grid\.col_\d+\.(pe|pair)_|sum_half": PE_PARTS[1],
     r"col_\d+\.pe_|whole_pe": PE_PARTS[2],
     r"normaliser_\d": "normalisers",
+    r"grid\.shadow\.": "shadow weights",
     r"\barray\.": "skew and delay buffers",
     r"\baccumulators\.": "accumulators",
     r"\bqueue\.": "result queue",

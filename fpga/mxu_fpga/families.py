@@ -1,10 +1,13 @@
 """The FPGA families: how yosys maps to each, what its cells cost, and a device to compare with."""
 
+from collections.abc import Callable
 from dataclasses import astuple, dataclass, field, replace
 from fnmatch import fnmatchcase
+from typing import Any
 
 from mxu import InputError, ToolError
 from mxu_fpga import ecp5
+from mxu_fpga.ecp5.loose_ends import trim_chains
 from mxu_hw.block import Natives
 
 
@@ -43,11 +46,13 @@ class Family:
     cells: dict[str, Area]
     """Patterns of cell types, and what one such cell takes. The first match counts."""
     natives: Natives = field(default_factory=dict)
+    trim: Callable[[dict[str, Any]], None] | None = None
+    """Edits each module of the mapped netlist."""
 
     @property
     def inferred(self) -> "Family":
         """The same family with no cell instantiated: yosys maps the portable Verilog."""
-        return replace(self, natives={})
+        return replace(self, natives={}, trim=None)
 
     def cost(self, cell_type: str) -> Area:
         for pattern, area in self.cells.items():
@@ -74,6 +79,7 @@ ECP5 = Family(
         "DCCA": FREE,
     },
     ecp5.NATIVES,
+    trim_chains,
 )
 
 ICE40 = Family(

@@ -24,4 +24,5 @@ def mapped_verilog(top: Block) -> str:
     name = top.module_name
     verilog = to_verilog(top, ECP5.natives)
     key = digest([verilog, *script(name, ECP5), _WRITE, yowasp.version(_YOSYS)])
-    return (cached("netlist", f"{name}-{key}", fill) / "cells.v").read_text()
+    cells = (cached("netlist", f"{name}-{key}", fill) / "cells.v").read_text()
+    return cells.replace(".COUT(1'hx)", ".COUT()")  # nextpnr's way to say "unconnected".

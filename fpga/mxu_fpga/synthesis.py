@@ -17,7 +17,7 @@ NETLIST = "netlist.json"
 # the area of each part exact. These are inlined first, because they shrink in their surroundings.
 _INLINED = (
     "t:mxu_ram_* t:mxu_delay_* t:mxu_fifo_* t:mxu_skid_* t:mxu_weight_loader t:mxu_hazard_guard "
-    "t:mxu_registered_ram_* t:mxu_multiplier_* mxu_ieee_pe*"
+    "t:mxu_registered_ram_* t:mxu_multiplier_* t:mxu_adder_* mxu_*_pe mxu_*_pair"
 )
 
 
@@ -50,6 +50,11 @@ def synthesize(top: Block, family: Family, folder: Path, *, flatten: bool = Fals
         doing=f"synthesizing for {family.name}",
         timeout=4 * 3600,
     )
+    if family.trim:
+        netlist = json.loads((folder / NETLIST).read_text())
+        for module in netlist["modules"].values():
+            family.trim(module)
+        (folder / NETLIST).write_text(json.dumps(netlist))
 
 
 def area_by_part(folder: Path, top: Block, family: Family) -> dict[str, Area]:

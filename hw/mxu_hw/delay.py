@@ -2,14 +2,15 @@
 
 from typing import Any
 
-from amaranth import Module, Mux, Signal, Value
+from amaranth import Module, Signal, Value
 from amaranth.hdl import ValueLike
 from amaranth.lib.wiring import In, Out
 
 from mxu_hw.block import Block, add
-from mxu_hw.ram import Ram
+from mxu_hw.ram import RegisteredRam
 
-_LONGEST_CHAIN = 7  # Past this many flip-flops a bit, a RAM and its pointers are smaller.
+# What a ring is worth in flip-flops: for each bit of its width, and for its two pointers.
+_RAM_FLIP_FLOPS, _POINTER_FLIP_FLOPS = 4, 24
 
 
 class Delay(Block):
@@ -21,24 +22,23 @@ class Delay(Block):
         super().__init__({"early": In(width), "late": Out(width)})
 
     def build(self, m: Module) -> None:
-        if self.cycles <= _LONGEST_CHAIN:
+        if (self.cycles - _RAM_FLIP_FLOPS) * self.width <= _POINTER_FLIP_FLOPS:
             m.d.comb += self.late.eq(taps(m, "tap", self.early, self.cycles)[-1])
             return
 
-        # A ring, written one place behind where it is read. A block RAM's output is slow, so the
-        # last of the cycles is spent in a register.
-        depth = self.cycles - 1
-        ring = add(m, "ring", Ram(self.width, depth))
-        head = Signal(range(depth))
-        tail = Signal(range(depth), init=depth - 1)
-        m.d.sync += [head.eq(Mux(head == depth - 1, 0, head + 1)), tail.eq(head)]
+        # A ring, read some way behind where it is written. Reading takes the last two cycles.
+        behind = self.cycles - 2
+        head = Signal(range(behind + 1), init=behind)
+        tail = Signal.like(head, init=0)
+        ring = add(m, "ring", RegisteredRam(self.width, 1 << len(head)))
+        m.d.sync += [head.eq(head + 1), tail.eq(tail + 1)]
         m.d.comb += [
             ring.write.eq(1),
-            ring.write_address.eq(tail),
+            ring.write_address.eq(head),
             ring.write_data.eq(self.early),
             ring.read.eq(1),
-            ring.read_address.eq(head),
-            self.late.eq(taps(m, "out", ring.read_data, 1)[-1]),
+            ring.read_address.eq(tail),
+            self.late.eq(ring.read_data),
         ]
 
 

@@ -3,7 +3,7 @@
 from amaranth import Module
 from amaranth.lib.wiring import In, Out
 
-from mxu_hw.block import Block
+from mxu_hw.block import Block, add
 from mxu_hw.delay import taps
 
 
@@ -19,3 +19,25 @@ class Multiplier(Block):
     def build(self, m: Module) -> None:
         x, y = taps(m, "x", self.x, 1)[-1], taps(m, "y", self.y, 1)[-1]
         m.d.comb += self.product.eq(taps(m, "product", x * y, 1)[-1])
+
+
+class DoubleMultiplier(Block):
+    """`products[n]` is `x * y[n]`, `latency` cycles later. A family may need only one multiplier.
+
+    The factors are significands: each is 0 or has its top bit set.
+    """
+
+    latency = Multiplier.latency + 1
+
+    def __init__(self, width: int) -> None:
+        self.width = width
+        self.variant = f"{width}"
+        super().__init__(
+            {"x": In(width), "y": In(width).array(2), "products": Out(2 * width).array(2)}
+        )
+
+    def build(self, m: Module) -> None:
+        for n, (y, product) in enumerate(zip(self.y, self.products, strict=True)):
+            one = add(m, f"multiplier_{n}", Multiplier(self.width, self.width))
+            m.d.comb += [one.x.eq(self.x), one.y.eq(y)]
+            m.d.comb += product.eq(taps(m, f"product_{n}", one.product, 1)[-1])

@@ -5,7 +5,7 @@ from typing import Any
 from amaranth import Module, Signal, Value
 from amaranth.hdl import ValueLike
 
-from mxu_hw.block import Block
+from mxu_hw.block import AnyBlock, Block, add
 
 
 class Pipeline:
@@ -23,6 +23,7 @@ class Pipeline:
         self.depth = 0
         self.comb: list[Any] = []
         self.sync: list[Any] = []
+        self._parts: dict[str, Block] = {}
         self._values = {name: (0, value) for name, value in inputs.items()}
 
     def stage(self, **values: ValueLike) -> None:
@@ -30,6 +31,17 @@ class Pipeline:
         self.depth += 1
         for name, value in values.items():
             self._values[name] = self.depth, self._register(name, self.depth, value)
+
+    def wait_until(self, depth: int) -> None:
+        """Add empty stages until there are `depth`."""
+        self.depth = max(self.depth, depth)
+
+    def part(self, name: str, block: AnyBlock, **inputs: ValueLike) -> AnyBlock:
+        """Make `block` a submodule, with these values on its ports."""
+        self._parts[name] = block
+        for port, value in inputs.items():
+            self.drive(getattr(block, port), value)
+        return block
 
     def wire(self, name: str, value: ValueLike) -> Any:
         """Name a value inside the current stage, so that its logic is built once."""
@@ -40,6 +52,13 @@ class Pipeline:
     def drive(self, port: ValueLike, value: ValueLike) -> None:
         """Connect an output."""
         self.comb.append(port.eq(value))
+
+    def build(self, m: Module) -> None:
+        """Put all that has been written into `m`."""
+        for name, block in self._parts.items():
+            add(m, name, block)
+        m.d.comb += self.comb
+        m.d.sync += self.sync
 
     def __getattr__(self, name: str) -> Any:
         if name not in self._values:
@@ -66,5 +85,4 @@ class Pipelined(Block):
         return self.pipeline.depth
 
     def build(self, m: Module) -> None:
-        m.d.comb += self.pipeline.comb
-        m.d.sync += self.pipeline.sync
+        self.pipeline.build(m)

@@ -84,7 +84,10 @@ class _Modules(Library):
 
     def _convert(self, block: Block) -> list[str]:
         m = Module()
-        self._natives.get(type(block), type(block).build)(block, m)
+        if native := self._natives.get(type(block)):
+            native(block, m)
+        else:
+            block.build(m)
         ports = {}
         for name, (flow, signal) in block.ports().items():
             signal.name = name

@@ -1,9 +1,19 @@
 """Blocks built from the ECP5's own cells, where yosys would not find the best way to use them."""
 
-from mxu_fpga.ecp5.multipliers import multiplier
+from mxu_fpga.ecp5.chains import adder
+from mxu_fpga.ecp5.multipliers import double_multiplier, multiplier
 from mxu_fpga.ecp5.rams import registered_ram
+from mxu_fpga.ecp5.terms import term_adder
+from mxu_hw.adders import Adder
+from mxu_hw.array.term import TermAdder
 from mxu_hw.block import Natives
-from mxu_hw.multiplier import Multiplier
+from mxu_hw.multiplier import DoubleMultiplier, Multiplier
 from mxu_hw.ram import RegisteredRam
 
-NATIVES: Natives = {Multiplier: multiplier, RegisteredRam: registered_ram}
+NATIVES: Natives = {
+    Adder: adder,
+    DoubleMultiplier: double_multiplier,
+    TermAdder: term_adder,
+    Multiplier: multiplier,
+    RegisteredRam: registered_ram,
+}

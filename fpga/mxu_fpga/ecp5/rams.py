@@ -1,8 +1,9 @@
 """DP16KD with its output register, which yosys does not infer. It saves 4.6 ns at speed 6."""
 
-from amaranth import Cat, ClockSignal, Const, Instance, Module, Value
+from amaranth import Cat, ClockSignal, Const, Instance, Module, Mux, Signal, Value
 
 from mxu_fpga.ecp5.pins import inputs, outputs
+from mxu_hw.block import add
 from mxu_hw.ram import RegisteredRam
 
 _WIDTH_AT_DEPTH = {512: 36, 1024: 18, 2048: 9, 4096: 4, 8192: 2, 16384: 1}
@@ -17,10 +18,42 @@ def registered_ram(block: RegisteredRam, m: Module) -> None:
     if lut_rams <= _MOST_LUT_RAMS or block.depth > max(_WIDTH_AT_DEPTH):
         block.build(m)
         return
-    depth = min(depth for depth in _WIDTH_AT_DEPTH if depth >= block.depth)
+    lower = 1 << len(block.read_address) - 1
+    halves = _cells(block.width, lower) + _cells(block.width, block.depth - lower)
+    if halves < _cells(block.width, block.depth):
+        _in_two(block, m, lower)
+        return
+    depth = _cell_depth(block.depth)
     width = _WIDTH_AT_DEPTH[depth]
     for low in range(0, block.width, width):
         m.submodules[f"bits_{low}"] = _cell(block, depth, slice(low, low + width))
+
+
+def _cell_depth(depth: int) -> int:
+    return min(option for option in _WIDTH_AT_DEPTH if option >= depth)
+
+
+def _cells(width: int, depth: int) -> int:
+    return -(-width // _WIDTH_AT_DEPTH[_cell_depth(depth)])
+
+
+def _in_two(block: RegisteredRam, m: Module, lower: int) -> None:
+    """One RAM for the `lower` addresses and a smaller one for the rest, with a LUT after them."""
+    parts = [
+        add(m, "lower", RegisteredRam(block.width, lower)),
+        add(m, "upper", RegisteredRam(block.width, block.depth - lower)),
+    ]
+    for n, part in enumerate(parts):
+        m.d.comb += part.write.eq(block.write & (block.write_address[-1] == n))
+        for port in "write_address", "write_data", "read", "read_address", "advance":
+            m.d.comb += getattr(part, port).eq(getattr(block, port))
+
+    asked, answering = Signal(reset_less=True), Signal(reset_less=True)
+    with m.If(block.read):
+        m.d.sync += asked.eq(block.read_address[-1])
+    with m.If(block.advance):
+        m.d.sync += answering.eq(asked)
+    m.d.comb += block.read_data.eq(Mux(answering, parts[1].read_data, parts[0].read_data))
 
 
 def _cell(block: RegisteredRam, depth: int, bits: slice) -> Instance:

@@ -29,8 +29,8 @@ def transposer_side(config: Config) -> int:
 def matrix_latency(config: Config) -> int:
     """`Mxu.latency`, restated for those who may not import the hardware. A test compares them."""
     if config.arithmetic == "fused":
-        return 22 + 2 * config.rows + config.cols + (config.rows > 32)  # One more for wider sums.
-    return 16 + 7 * config.rows + config.cols
+        return 23 + 2 * config.rows + config.cols + (config.rows > 32)  # One more for wider sums.
+    return 19 + 7 * config.rows + config.cols
 
 
 ACCUMULATOR_SPACING = 11

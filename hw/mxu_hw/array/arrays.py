@@ -9,16 +9,18 @@ from mxu_hw.arithmetic.normaliser import Normaliser
 from mxu_hw.array.fused_pe import ScalePE, SumPE
 from mxu_hw.array.grid import Grid, slot
 from mxu_hw.array.ieee_pe import IeeePE
+from mxu_hw.array.pairs import Pair, SumPair
 from mxu_hw.block import Block, add
 from mxu_hw.delay import delayed, taps
 
 _RETURN_CYCLES = 1  # For the long wire from the foot of a column back to its head.
+_MOST_UNPAIRED = 128  # With more PEs than this, the largest ECP5 runs short of multipliers.
 
 
 class Array(Block):
     """Takes a slot every cycle. Its tile sum for column j is `sums[j]` after `latency + j` cycles.
 
-    It never stalls, and holds no state that a reset would need to clear.
+    It never stalls, and on hardware it works from any state, with or without a reset.
     """
 
     latency: int
@@ -44,24 +46,26 @@ class IeeeArray(Array):
 
 
 class FusedArray(Array):
-    """Two waves. The first finds each column's scale; the second adds integers at that scale."""
+    """Two waves. The first finds each column's scale; the second adds integers at that scale.
 
-    def __init__(self, config: Config) -> None:
+    If `paired`, two columns share their multipliers. That changes nothing at the ports.
+    """
+
+    def __init__(self, config: Config, *, paired: bool) -> None:
         super().__init__(config)
-        self._sum_pe = SumPE(config.rows)
-        self._scales = Grid(config, ScalePE())
-        self._sums = Grid(config, self._sum_pe)
+        self._sum_pe = SumPair(config.rows) if paired else SumPE(config.rows)
+        self._scales = Grid(config, Pair(ScalePE()) if paired else ScalePE())
 
         # The second wave sets out so as to meet the scale at the head of the column.
-        scale_needed = self._sums.latency - config.rows - self._sum_pe.lead
-        self._lag = self._scales.latency + _RETURN_CYCLES - scale_needed
-        self.latency = self._lag + self._sums.latency + Normaliser(config.rows).latency
+        scale_needed = Grid(config, self._sum_pe).latency - config.rows - self._sum_pe.lead
+        start = self._scales.latency + _RETURN_CYCLES - scale_needed
+        self._sums = Grid(config, self._sum_pe, start)
+        self.latency = self._sums.latency + Normaliser(config.rows).latency
 
     def build(self, m: Module) -> None:
         scales = add(m, "scale_grid", self._scales)
         sums = add(m, "sum_grid", self._sums)
-        m.d.comb += scales.slot.eq(self.slot)
-        m.d.comb += sums.slot.eq(delayed(m, "wave_lag", self.slot.as_value(), self._lag))
+        m.d.comb += [scales.slot.eq(self.slot), sums.slot.eq(self.slot)]
 
         for col in range(self.config.cols):
             scale = taps(m, f"scale_{col}", scales.south[col], _RETURN_CYCLES)[-1]
@@ -73,8 +77,12 @@ class FusedArray(Array):
                 late = taps(m, f"foot_{col}_{field}", foot[field], self._sum_pe.lead)[-1]
                 m.d.comb += normaliser.x[field].eq(late)
             m.d.comb += normaliser.x.partial_sum.eq(foot.partial_sum)
-            m.d.comb += self.sums[col].eq(normaliser.y)
+
+            early = col - col // self._sum_pe.abreast  # A wave crosses a pair in one cycle.
+            m.d.comb += self.sums[col].eq(delayed(m, f"sum_{col}", normaliser.y, early))
 
 
 def make_array(config: Config) -> Array:
-    return FusedArray(config) if config.arithmetic == "fused" else IeeeArray(config)
+    if config.arithmetic == "ieee":
+        return IeeeArray(config)
+    return FusedArray(config, paired=config.rows * config.cols > _MOST_UNPAIRED)

@@ -1,12 +1,16 @@
 """The two halves of a fused PE. Neither normalises or rounds to a float; the column does, once."""
 
-from amaranth import Cat, Const, Mux, Value
+from amaranth import Mux
+from amaranth.lib.wiring import In, Out
 
-from mxu_hw.arithmetic.adder import add_with_carry
-from mxu_hw.arithmetic.formats import EXPONENT_SUM_WIDTH, PRODUCT_WIDTH, Exponent, Factor
-from mxu_hw.arithmetic.normaliser import TERM_WIDTH, scaled_sum
+from mxu_hw.adders import less, minus, plus
+from mxu_hw.arithmetic.formats import EXPONENT_SUM_WIDTH, PRODUCT_WIDTH, Exponent, Factor, width
+from mxu_hw.arithmetic.normaliser import scaled_sum
 from mxu_hw.array.pe import PE
-from mxu_hw.pipeline import Pipeline
+from mxu_hw.array.term import TermAdder
+from mxu_hw.multiplier import DoubleMultiplier, Multiplier
+
+SIGNIFICAND_WIDTH = width(Factor, "significand")
 
 
 class ScalePE(PE):
@@ -15,8 +19,12 @@ class ScalePE(PE):
     def __init__(self) -> None:
         super().__init__(Exponent, EXPONENT_SUM_WIDTH)
         p = self.pipeline
-        p.stage(exponent=Mux(p.a.nonzero & p.w.nonzero, p.a.exponent + p.w.exponent, 0))
-        p.stage(scale=Mux(p.exponent > self.north, p.exponent, self.north))
+        p.stage(
+            exponent=plus(p, "exponents", p.a.exponent, p.w.exponent),
+            nonzero=p.a.nonzero & p.w.nonzero,
+        )
+        larger = p.nonzero & less(p, "comparison", self.north, p.exponent)
+        p.stage(scale=Mux(larger, p.exponent, self.north))
         p.drive(self.south, p.scale)
 
 
@@ -24,22 +32,34 @@ class SumPE(PE):
     """The second wave: south = north + a × w, as integers at the scale that the first wave found.
 
     The scale and the infinities move down the column `lead` cycles ahead of the partial sum.
+    With `shared`, the multiplier is outside, between the ports `factors` and `product`.
     """
 
-    def __init__(self, rows: int) -> None:
-        super().__init__(Factor, scaled_sum(rows))
+    def __init__(self, rows: int, *, shared: bool = False) -> None:
+        ports = {"factors": Out(SIGNIFICAND_WIDTH).array(2), "product": In(PRODUCT_WIDTH)}
+        super().__init__(Factor, scaled_sum(rows), **(ports if shared else {}))
+        self.variant = "shared" if shared else ""
         p, north, south = self.pipeline, self.north, self.south
 
+        a, w = p.a.significand, p.w.significand
+        if shared:
+            p.drive(self.factors[0], a)
+            p.drive(self.factors[1], w)
+            product, product_cycles = self.product, DoubleMultiplier.latency
+        else:
+            multiplier = p.part("multiplier", Multiplier(len(a), len(w)), x=a, y=w)
+            product, product_cycles = multiplier.product, multiplier.latency
+
         p.stage(
-            product=p.a.significand * p.w.significand,
-            exponent=p.a.exponent + p.w.exponent,
+            exponent=plus(p, "exponents", p.a.exponent, p.w.exponent),
             negative=p.a.sign ^ p.w.sign,
             special=p.a.special | p.w.special,
             zero=~(p.a.nonzero & p.w.nonzero),
         )
+        p.wait_until(product_cycles - 1)
 
         p.stage(
-            distance=(north.scale - p.exponent)[:EXPONENT_SUM_WIDTH],
+            distance=minus(p, "below_scale", north.scale, p.exponent),
             scale=north.scale,
             plus_inf=north.plus_inf | p.special & (p.zero | ~p.negative),
             minus_inf=north.minus_inf | p.special & (p.zero | p.negative),
@@ -49,31 +69,11 @@ class SumPE(PE):
         p.drive(south.minus_inf, p.minus_inf)
         scale_leaves = p.depth
 
-        # The aligned product keeps one bit below the term: the half. Adding it through the
-        # carry rounds ties away from zero, and since -(t + half) = ~t + ~half, inverting every
-        # bit is all that a negative product needs.
-        aligned = _shift_right(p, TERM_WIDTH + 1)
-        p.stage(term=aligned ^ p.negative.replicate(len(aligned)))
+        adder = TermAdder(len(north.partial_sum))
+        p.part("adder", adder, product=product, distance=p.distance, negative=p.negative)
+        p.wait_until(p.depth + adder.latency)
 
-        extension = p.negative.replicate(len(north.partial_sum) - TERM_WIDTH)
-        p.stage(
-            partial_sum=add_with_carry(north.partial_sum, Cat(p.term[1:], extension), p.term[0])
-        )
+        p.drive(adder.partial_sum, north.partial_sum)
+        p.stage(partial_sum=adder.total)
         p.drive(south.partial_sum, p.partial_sum)
         self.lead = p.depth - scale_leaves
-
-
-def _shift_right(p: Pipeline, width: int) -> Value:
-    """The product at the top of `width` bits, shifted right by the distance. Adds one stage.
-
-    Bits move first and bytes second, because the value is still narrow then.
-    """
-    p.stage(
-        by_bits=p.product.shift_left(7) >> p.distance[:3],
-        bytes=Cat(p.distance[3:] == n for n in range(-(-width // 8))),
-    )
-    at_top = p.by_bits.shift_left(width - PRODUCT_WIDTH - 7)
-    aligned = Const(0, width)
-    for n, chosen in enumerate(p.bytes):
-        aligned |= Mux(chosen, at_top.shift_right(8 * n), 0)
-    return p.wire("aligned", aligned)

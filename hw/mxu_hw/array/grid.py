@@ -8,7 +8,9 @@ from amaranth.lib.wiring import In, Out
 
 from mxu import Config
 from mxu_hw.arithmetic.formats import Bf16, lanes, width
+from mxu_hw.array.pairs import Pair
 from mxu_hw.array.pe import PE, lane
+from mxu_hw.array.weights import ShadowWeights
 from mxu_hw.block import Block, add
 from mxu_hw.delay import delayed
 from mxu_hw.layout import pack
@@ -21,8 +23,8 @@ def slot(config: Config) -> data.StructLayout:
         activations: One row of A. The array computes with every slot, wanted or not.
         swap: Use the shadow weights, from this slot's activations on.
         weights: One row of W.
-        load: One-hot, or 0: the row of PEs that takes `weights` as its shadow weights. The
-            slot of a swap may already load the next tile.
+        load: One-hot, or 0: the row of the shadow weights that takes `weights`. A tile loads
+            all its rows, in order, and may begin in the slot of the swap before it.
     """
     return data.StructLayout(
         {
@@ -37,28 +39,28 @@ def slot(config: Config) -> data.StructLayout:
 class Column(Block):
     """`rows` copies of `pe`, each feeding the one below."""
 
-    def __init__(self, rows: int, pe: PE) -> None:
+    def __init__(self, rows: int, pe: PE | Pair) -> None:
         self.rows, self.pe = rows, pe
-        self.variant = _kind(pe)
+        self.variant = pe.kind
         lane_width = width(lane(pe.operand))
         super().__init__(
             {
                 "west": In(lane_width).array(rows),
                 "east": Out(lane_width).array(rows),
-                "next_weight": In(width(pe.operand)),
-                "north": In(pe.column),
-                "south": Out(pe.column),
+                "next_weight": In(pe.abreast * width(pe.operand)),
+                "north": In(pe.north.shape()),
+                "south": Out(pe.south.shape()),
             }
         )
 
     def build(self, m: Module) -> None:
         above, next_weight = self.north, self.next_weight
         for row in range(self.rows):
-            # Weights come one row a cycle while a wave descends one row a hop. The weight bus
-            # makes up the difference, so that a load keeps its distance from the swap before it.
+            # Weights come one row a cycle while a swap descends one row a hop. The weight bus
+            # makes up the difference.
             if row:
                 next_weight = delayed(m, f"weight_bus_{row}", next_weight, self.pe.hop - 1)
-            pe = add(m, f"pe_{row}", self.pe.copy())
+            pe = add(m, f"pair_{row}" if self.pe.abreast > 1 else f"pe_{row}", self.pe.copy())
             m.d.comb += [
                 pe.west.eq(self.west[row]),
                 self.east[row].eq(pe.east),
@@ -70,15 +72,15 @@ class Column(Block):
 
 
 class Grid(Block):
-    """`rows × cols` copies of `pe`. It takes a slot every cycle, and never stalls.
+    """`rows × cols` PEs. It takes a slot every cycle, and never stalls.
 
-    A slot's result leaves `south[j]` after `latency + j` cycles.
+    A slot waits `start` cycles. Its result leaves `south[j]` after `latency + j // pe.abreast`.
     """
 
-    def __init__(self, config: Config, pe: PE) -> None:
-        self.config, self.pe = config, pe
-        self.variant = _kind(pe)
-        self.latency = 1 + pe.latency + (config.rows - 1) * pe.hop
+    def __init__(self, config: Config, pe: PE | Pair, start: int = 0) -> None:
+        self.config, self.pe, self.start = config, pe, start
+        self.variant = pe.kind
+        self.latency = ShadowWeights.latency + start + pe.latency + (config.rows - 1) * pe.hop
         super().__init__(
             {
                 "slot": In(slot(config)),
@@ -88,27 +90,40 @@ class Grid(Block):
         )
 
     def build(self, m: Module) -> None:
-        operand, hop = self.pe.operand, self.pe.hop
+        pe = self.pe
+        shadow = add(m, "shadow", ShadowWeights(self.config, pe.operand, pe.abreast, self.start))
+        for field in "weights", "load", "swap":
+            m.d.comb += getattr(shadow, field).eq(self.slot[field])
 
-        # One more cycle than the skew needs, in which each value is classified.
-        wires: list[Any] = []
-        for row in range(self.config.rows):
-            wave = Cat(operand.of(Bf16(self.slot.activations[row])), self.slot.swap)
-            late = delayed(m, f"activation_skew_{row}", wave, 1 + row * hop)
-            load = delayed(m, f"load_skew_{row}", self.slot.load[row], 1 + row * (hop - 1))
-            wires.append(pack(lane(operand), activation=late[:-1], swap=late[-1], load=load))
-
-        for col in range(self.config.cols):
-            column = add(m, f"col_{col}", Column(self.config.rows, self.pe))
-            weight = operand.of(Bf16(self.slot.weights[col])).as_value()
+        wires = self._skewed(m)
+        for n, bus in enumerate(shadow.buses):
+            cols = slice(n * pe.abreast, (n + 1) * pe.abreast)
+            column = add(m, f"col_{cols.start}", Column(self.config.rows, pe))
             m.d.comb += [
-                column.next_weight.eq(delayed(m, f"weight_skew_{col}", weight, 1 + col)),
-                column.north.eq(self.north[col]),
-                self.south[col].eq(column.south),
+                column.next_weight.eq(bus),
+                column.north.eq(Cat(self.north[cols])),
+                Cat(self.south[cols]).eq(column.south),
             ]
             m.d.comb += [west.eq(value) for west, value in zip(column.west, wires, strict=True)]
             wires = column.east
 
+    def _skewed(self, m: Module) -> list[Any]:
+        """The lane that enters each row, a hop after the one above."""
+        operand, hop = self.pe.operand, self.pe.hop
+        first = ShadowWeights.latency + self.start
+        classified = [operand.of(Bf16(activation)) for activation in self.slot.activations]
 
-def _kind(pe: PE) -> str:
-    return type(pe).__name__.removesuffix("PE")
+        # Two rows share a delay line, since together they are as wide as a block RAM.
+        activations = []
+        for row in range(0, self.config.rows, 2):
+            both = delayed(m, f"skew_{row}", Cat(classified[row : row + 2]), first + row * hop)
+            upper, lower = both[: width(operand)], both[width(operand) :]
+            activations.append(upper)
+            if len(lower):
+                activations.append(delayed(m, f"skew_{row + 1}", lower, hop))
+
+        wires, swap = [], self.slot.swap
+        for row, activation in enumerate(activations):
+            swap = delayed(m, f"swap_{row}", swap, hop if row else first)
+            wires.append(pack(lane(operand), activation=activation, swap=swap))
+        return wires

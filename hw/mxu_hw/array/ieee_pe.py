@@ -1,12 +1,13 @@
 """The textbook PE, with a whole fp32 adder inside."""
 
-from amaranth import Cat, Const, Module, Mux
+from amaranth import Cat, Const, Mux
 
+from mxu_hw.adders import plus
 from mxu_hw.arithmetic.adder import Fp32Adder
 from mxu_hw.arithmetic.formats import BIAS, SPECIAL_EXPONENT, Factor, Fp32, width
 from mxu_hw.arithmetic.rounding import compose
 from mxu_hw.array.pe import PE
-from mxu_hw.block import add
+from mxu_hw.multiplier import Multiplier
 
 
 class IeeePE(PE):
@@ -14,21 +15,22 @@ class IeeePE(PE):
 
     def __init__(self) -> None:
         super().__init__(Factor, Fp32)
-        self._adder = Fp32Adder()
-        self.hop = self._adder.latency
         p = self.pipeline
 
+        a, w = p.a.significand, p.w.significand
+        multiplier = p.part("multiplier", Multiplier(len(a), len(w)), x=a, y=w)
         p.stage(
-            product=p.a.significand * p.w.significand,
-            exponent=p.a.exponent + p.w.exponent,
+            exponent=plus(p, "exponents", p.a.exponent, p.w.exponent),
             sign=p.a.sign ^ p.w.sign,
             special=p.a.special | p.w.special,
             zero=~(p.a.nonzero & p.w.nonzero),
         )
+        p.wait_until(multiplier.latency)
 
-        carry = p.product[-1]  # The product of the significands is 2 or more.
+        product = multiplier.product
+        carry = product[-1]  # The product of the significands is 2 or more.
         p.stage(
-            fraction=Mux(carry, p.product[:-1], p.product[:-2].shift_left(1)),
+            fraction=Mux(carry, product[:-1], product[:-2].shift_left(1)),
             exponent=p.exponent + Mux(carry, 1 - BIAS, -BIAS),
         )
 
@@ -43,14 +45,10 @@ class IeeePE(PE):
                 nan=p.special & p.zero,
             )
         )
-        p.drive(self._adder.x, self.north)
-        p.drive(self._adder.y, p.product)
-        p.drive(self.south, self._adder.total)
+        adder = p.part("adder", Fp32Adder(), x=self.north, y=p.product)
+        p.drive(self.south, adder.total)
+        self.hop = adder.latency
 
     @property
     def latency(self) -> int:
         return super().latency + self.hop
-
-    def build(self, m: Module) -> None:
-        super().build(m)
-        add(m, "adder", self._adder)

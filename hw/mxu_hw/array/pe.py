@@ -1,18 +1,18 @@
-"""What every processing element has: two weights, and a place in the grid."""
+"""What every processing element has: a weight, and a place in the grid."""
 
 from typing import Any
 
 from amaranth import Module, Signal
 from amaranth.hdl import ShapeLike
 from amaranth.lib import data
-from amaranth.lib.wiring import In, Out
+from amaranth.lib.wiring import In, Member, Out
 
 from mxu_hw.pipeline import Pipeline, Pipelined
 
 
 def lane(operand: ShapeLike) -> data.StructLayout:
-    """What travels from west to east: an activation, and the orders for the weights."""
-    return data.StructLayout({"activation": operand, "swap": 1, "load": 1})
+    """What travels from west to east: an activation, and the order to change weights."""
+    return data.StructLayout({"activation": operand, "swap": 1})
 
 
 class PE(Pipelined):
@@ -26,15 +26,16 @@ class PE(Pipelined):
                           v
                         south                     `hop` cycles later
 
-    `load` takes the column's `next_weight` as the shadow weight. `swap` puts the shadow weight to
-    use, starting with the activation that it travels with. In one cycle, both may be done.
+    `swap` puts `next_weight` to use, starting with the activation that it travels with.
 
     The subclass's pipeline starts from `p.a` and `p.w`, a cycle after `west`, and ends at `south`.
     """
 
     hop = 1
+    abreast = 1
+    """The columns of the grid that it stands in."""
 
-    def __init__(self, operand: Any, column: ShapeLike) -> None:
+    def __init__(self, operand: Any, column: ShapeLike, **more_ports: Member) -> None:
         self.operand, self.column = operand, column
         super().__init__(
             {
@@ -43,11 +44,17 @@ class PE(Pipelined):
                 "next_weight": In(operand),
                 "north": In(column),
                 "south": Out(column),
+                **more_ports,
             }
         )
         self._passing = Signal(lane(operand), name="passing", reset_less=True)
         self._weight = Signal(operand, name="weight", reset_less=True)
         self.pipeline = Pipeline(a=self._passing.activation, w=self._weight)
+
+    @property
+    def kind(self) -> str:
+        """What sets this class apart, for the names of modules that are made of it."""
+        return type(self).__name__.removesuffix("PE").lower()
 
     @property
     def latency(self) -> int:
@@ -58,9 +65,5 @@ class PE(Pipelined):
         super().build(m)
         m.d.sync += self._passing.eq(self.west)
         m.d.comb += self.east.eq(self._passing)
-
-        shadow_weight = Signal(self.operand, reset_less=True)
-        with m.If(self.west.load):
-            m.d.sync += shadow_weight.eq(self.next_weight)
         with m.If(self.west.swap):
-            m.d.sync += self._weight.eq(shadow_weight)
+            m.d.sync += self._weight.eq(self.next_weight)
