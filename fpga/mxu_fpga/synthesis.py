@@ -17,7 +17,7 @@ NETLIST = "netlist.json"
 # the area of each part exact. These are inlined first, because they shrink in their surroundings.
 _INLINED = (
     "t:mxu_ram_* t:mxu_delay_* t:mxu_fifo_* t:mxu_skid_* t:mxu_weight_loader t:mxu_hazard_guard "
-    "t:mxu_registered_ram_* t:mxu_multiplier_* t:mxu_adder_* mxu_*_pe mxu_*_pair"
+    "t:mxu_registered_ram_* t:mxu_multiplier_* t:mxu_adder_* mxu_*_pe mxu_scale_pair mxu_sum_pair"
 )
 
 
@@ -29,6 +29,7 @@ def script(top: str, family: Family) -> list[str]:
         f"hierarchy -top {top}",  # The family checks it, once it has read its own primitives.
         "proc",
         f"flatten -noscopeinfo {_INLINED}",
+        "opt_clean -purge",  # Every later pass is slowed by wires that are only second names.
         f"{family.synth} -top {top}",
     ]
 
