@@ -1,4 +1,15 @@
-"""An open TPU-style bf16 accelerator to read, simulate and synthesize."""
+"""An open TPU-style bf16 accelerator to read, simulate and synthesize.
+
+Every command's --help has examples of its own.
+
+examples:
+  mxu explain                              watch the array work, in a browser
+  mxu sim --rows 4 --cols 4                check the RTL against the golden model
+  mxu matmul a.csv w.npy -o y.npy          multiply your own matrices
+  mxu run model.onnx --input x=x.npy       run a model
+  mxu sweep layers.csv --array 8,16,32     compare designs
+  mxu verilog --block core -o rtl          write the Verilog
+"""
 
 import argparse
 import os
@@ -7,7 +18,7 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 from types import FrameType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from mxu import MxuError
 from mxu_cli import (
@@ -15,6 +26,7 @@ from mxu_cli import (
     bitstream,
     compile,
     doctor,
+    explain,
     matmul,
     program,
     run,
@@ -27,6 +39,7 @@ from mxu_cli import (
 )
 
 _COMMANDS = (
+    explain,
     sim,
     matmul,
     run,
@@ -73,22 +86,24 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="mxu", description=__doc__, allow_abbrev=False)
+    parser = _Parser(prog="mxu", **_manual(__doc__))
     parser.add_argument("--version", action="version", version=metadata.version("systolic-mxu"))
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for command in _COMMANDS:
-        summary, _, rest = (command.__doc__ or "").partition("\n")
+        name, manual = command.__name__.rpartition(".")[2], _manual(command.__doc__)
         subparser = commands.add_parser(
-            command.__name__.rpartition(".")[2].replace("_", "-"),
-            help=summary,
-            description=summary,
-            epilog=rest,
-            formatter_class=argparse.RawDescriptionHelpFormatter,
-            allow_abbrev=False,
+            name.replace("_", "-"), help=manual["description"], **manual
         )
         command.add_arguments(subparser)
         subparser.set_defaults(run=command.run)
     return parser
+
+
+def _manual(docstring: str | None) -> dict[str, Any]:
+    """A parser's settings. The first line goes above its flags, and the rest below."""
+    summary, _, rest = (docstring or "").partition("\n")
+    style = {"formatter_class": argparse.RawDescriptionHelpFormatter, "allow_abbrev": False}
+    return {"description": summary, "epilog": rest, **style}
 
 
 def _exit_on_signal(number: int, _frame: FrameType | None) -> NoReturn:

@@ -18,7 +18,7 @@ from typing import Any
 
 from mxu import Config, InputError
 from mxu._files import load_matrix
-from mxu._operands import prepare
+from mxu._operands import Operands, prepare
 from mxu._runtime.session import utilization
 from mxu_cli import options
 from mxu_sim.runner import Outcome, run_bench
@@ -44,13 +44,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     config = options.config_from(args)
     benches, jobs = [args.bench] if args.bench else _BENCHES, []
-    if (args.a is None) != (args.w is None):
-        raise InputError("A and W go together; give both or neither")
-    if args.a is not None:
+    if operands := own_matrices(args):
         if args.bench:
             raise InputError("give either a bench or your own A and W, not both")
-        benches = ["matrices"]
-        jobs = [prepare(load_matrix(args.a), load_matrix(args.w), None, "float32")]
+        benches, jobs = ["matrices"], [operands]
 
     outcomes: list[Outcome] = []
     for bench in benches:
@@ -72,6 +69,15 @@ def run(args: argparse.Namespace) -> int:
     summary = _summarise(args, config, outcomes)
     print(json.dumps(summary, indent=2) if args.json else _as_text(config, summary))
     return 0 if summary["passed"] else 1
+
+
+def own_matrices(args: argparse.Namespace) -> Operands | None:
+    """What --a and --w name, if they were given."""
+    if (args.a is None) != (args.w is None):
+        raise InputError("A and W go together; give both or neither")
+    if args.a is None:
+        return None
+    return prepare(load_matrix(args.a), load_matrix(args.w), None, "float32")
 
 
 def _summarise(

@@ -1,0 +1,1 @@
+"""A page that plays one small product, cycle by cycle, from a simulation of the array."""
