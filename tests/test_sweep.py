@@ -15,10 +15,10 @@ import psutil
 import pytest
 from distributed import Client, LocalCluster
 
+import commands
 import mxu
 from cores import SMALL
 from mxu._sweep import plots, tasks
-from mxu_cli.main import main
 
 SHAPES = [(40, 24, 36), (3, 50, 7), (40, 24, 36)]
 GRID = {"array": [4, (8, 2)], "bandwidth": [1, 8]}
@@ -34,16 +34,8 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.fixture
-def command(capsys):
-    def run(line):
-        try:
-            status = main(["sweep", "--jobs=1", *line.split()])
-        except SystemExit as ending:
-            status = ending.code
-        return status, *capsys.readouterr()
-
-    return run
+def command(line):
+    return commands.command(f"sweep --jobs=1 {line}")
 
 
 class Counting(ThreadPoolExecutor):
@@ -160,7 +152,7 @@ def test_models_cost_what_running_them_does():
     assert runs_needed(path, grid, shapes=shapes) == 1
 
 
-def test_the_command_writes_what_the_function_gives(command):
+def test_the_command_writes_what_the_function_gives():
     status, out, _ = command("layers.csv --array 4,8x2,200 --bandwidth 1,8 -o s.csv --layers l.csv")
     wanted = mxu.sweep("layers.csv", GRID)
     assert status == 0 and f"{wanted[0]['cycles']:,}" in out and "not 200" in out
@@ -185,9 +177,8 @@ def test_the_plot_has_a_line_for_each_other_value():
     assert Path("plot.svg").stat().st_size
 
 
-def test_area_is_what_synth_reports(command, capsys):
-    assert main(["synth", "--block=pe", "--rows=4", "--cols=4", "--json"]) == 0
-    wanted = json.loads(capsys.readouterr().out)["total"]
+def test_area_is_what_synth_reports():
+    wanted = json.loads(commands.command("synth --block pe --rows 4 --cols 4 --json")[1])["total"]
     line = "layers.csv --array 4 --scratchpad-kib 16,64 --area pe"
     for row in json.loads(command(f"{line} --json")[1]):
         assert {name: row[name] for name in wanted} == wanted
@@ -195,7 +186,7 @@ def test_area_is_what_synth_reports(command, capsys):
     assert "5 of 5 runs were cached" in command(line)[1]
 
 
-def test_an_interrupt_ends_the_workers_and_the_sweep_resumes(command, folder):
+def test_an_interrupt_ends_the_workers_and_the_sweep_resumes(folder):
     Path("slow.csv").write_text("M,N,K\n8,8,8\n9000,9000,4000\n9000,9000,4001\n")
     process = subprocess.Popen(
         [Path(sys.executable).with_name("mxu"), "sweep", "slow.csv", "--jobs=2", "-o", "s.csv"],
@@ -240,7 +231,7 @@ def test_an_interrupt_ends_the_workers_and_the_sweep_resumes(command, folder):
         ),
     ],
 )
-def test_refusals_are_one_line_and_write_nothing(command, folder, line, message):
+def test_refusals_are_one_line_and_write_nothing(folder, line, message):
     status, out, error = command(line)
     assert status and not out and error.count("\n") == 1 and message in error
     assert [path.name for path in folder.iterdir()] == ["layers.csv"]

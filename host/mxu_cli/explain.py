@@ -58,5 +58,5 @@ def run(args: argparse.Namespace) -> int:
 def _example(rows: int, cols: int) -> Operands:
     """Two tiles side by side, of numbers that can be multiplied in the head."""
     random = np.random.default_rng(1)
-    a, w = (random.choice(_EXAMPLE_VALUES, shape) for shape in [(rows, rows), (rows, 2 * cols)])
+    a, w = (random.choice(_EXAMPLE_VALUES, shape) for shape in [(rows + 2, rows), (rows, 2 * cols)])
     return prepare(a, w, None, "float32")

@@ -32,7 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_config(parser)
     parser.add_argument("--sim", choices=SIMULATORS, default="icarus", help="simulator (icarus)")
     parser.add_argument("--seed", type=options.seed, default=1, help="for data and stalls (1)")
-    parser.add_argument("--waves", action="store_true", help="record every signal")
+    parser.add_argument(
+        "--waves", action="store_true", help="record every signal, and lay out the useful ones"
+    )
     parser.add_argument(
         "--bench", choices=_BENCHES + _CORE_BENCHES, help="run this bench, not the first three"
     )
@@ -143,7 +145,12 @@ def _as_text(config: Config, summary: dict[str, Any]) -> str:
                 **product
             )
         )
-    lines += [f"  waves: {bench['waves']}" for bench in benches.values() if bench["waves"]]
+    for waves in (Path(bench["waves"]) for bench in benches.values() if bench["waves"]):
+        lines += [
+            f"  waves: {waves}",
+            f"    gtkwave {waves.with_suffix('.gtkw')}",
+            f"    surfer {waves} --command-file {waves.with_suffix('.sucl')}",
+        ]
     if summary["passed"]:
         compared = sum(bench["compared"] for bench in benches.values())
         lines.append(f"PASS: all {compared:,} results equal the golden model in every bit")

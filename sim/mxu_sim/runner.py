@@ -13,6 +13,7 @@ from mxu._process import run_tool
 from mxu_hw.verilog import to_verilog
 from mxu_sim import simulators
 from mxu_sim.exchange import Tally, save_settings
+from mxu_sim.layouts import write_layouts
 from mxu_sim.tops import TOPS
 
 
@@ -49,9 +50,11 @@ def run_bench(
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         save_settings(folder, config, seed, jobs)
-        launch = simulators.prepare(
-            simulator, top.module_name, verilog or to_verilog(top), folder, waves=waves
-        )
+        verilog = verilog or to_verilog(top)
+        launch = simulators.prepare(simulator, top.module_name, verilog, folder, waves=waves)
+        dump = folder / simulators.WAVES[simulator] if waves else None
+        if dump:
+            write_layouts(dump, top.module_name, verilog)
         log = folder / "sim.log"
         run_tool(
             launch.command,
@@ -66,9 +69,7 @@ def run_bench(
         tally = Tally.load(folder)
     if failed and not tally.failures:
         tally.failures.append(f"{', '.join(failed)} stopped with an error; see {log}")
-    return Outcome(
-        bench, tests, tally, log, folder / simulators.WAVES[simulator] if waves else None
-    )
+    return Outcome(bench, tests, tally, log, dump)
 
 
 def _read_results(path: Path, log: Path) -> tuple[int, list[str]]:

@@ -72,7 +72,7 @@ def _verilator(tool: toolchain.Tool, top: str, verilog: str, waves: bool) -> lis
         "design.v": verilog,
         "main.cpp": main.read_text(),
     }
-    flags = ["--vpi", "--timescale", _TIMESCALE, *["--trace"] * waves]
+    flags = ["--vpi", "--timescale", _TIMESCALE, *["--trace", "--trace-max-width", "8192"] * waves]
     # The VPI cuts off values past 2,048 bits by default, and the widest port has some 4,200.
     flags += ["-CFLAGS", "-DVL_VALUE_STRING_MAX_WORDS=256"]
     flags += ["-LDFLAGS", f"-Wl,-rpath,{libraries} -L{libraries} -lcocotbvpi_verilator"]

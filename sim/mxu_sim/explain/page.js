@@ -58,7 +58,7 @@ function chip(parent, name, [x, y, width, height], content) {
   painters.push((stepped) => {
     const { text = "", row, look = "", from } = content(cycle) || {};
     label.textContent = text && short(text, width > 50 ? 5 : 3);
-    label.style.fontSize = `${Math.min(12, (1.55 * width) / (label.textContent.length || 1))}px`;
+    label.style.fontSize = `${Math.min(12, (1.5 * width) / (label.textContent.length || 1))}px`;
     tip.textContent = text;
     group.setAttribute("class", `chip ${look} ${row === undefined ? "" : "row"}`);
     group.style.setProperty("--hue", hue(row ?? 0));
@@ -71,8 +71,8 @@ function chip(parent, name, [x, y, width, height], content) {
 
 function layOut(grid, left) {
   const cell = grid.kind === "scale" ? 26 : 42;
-  const [width, height] = [2 * cell + 20, 46];
-  const [across, down] = [width + 10, 72];
+  const [width, height] = [2 * cell + 20, 56];
+  const [across, down] = [width + 10, 78];
   const first = left + QUEUE * (cell + 3) + 6 + width / 2;
   const top = 58 + 19 * rows + height / 2;
   return {
@@ -91,7 +91,7 @@ function drawPe(stage, chips, grid, at, row, col) {
   const button = add(stage, "g", { class: "pe", role: "button", tabindex: 0 });
   button.setAttribute("aria-label", `${grid.kind} PE, row ${row}, column ${col}`);
   add(button, "rect", { class: "box", x: x - width / 2, y: y - height / 2, width, height, rx: 8 });
-  add(button, "text", { x, y: y - 6 }, grid.kind === "scale" ? "+" : "×");
+  add(button, "text", { x, y: y - 12 }, grid.kind === "scale" ? "+" : "×");
   painters.push(() => {
     const pressed = chosen.grid === grid && chosen.row === row && chosen.col === col;
     button.setAttribute("aria-pressed", pressed);
@@ -108,17 +108,22 @@ function drawPe(stage, chips, grid, at, row, col) {
 
   const [side, shadowY] = [cell / 2 + 6, 42 + 19 * row];
   const held = (now) => tiles.findLastIndex(({ swap }) => swap + pe.delay <= now);
-  chip(own, `activation ${name}`, [x - side, y - 6, cell, 22], (now) => {
+  chip(own, `activation ${name}`, [x - side, y - 12, cell, 22], (now) => {
     const it = work(pe, now);
     return it && { text: it.activation, row: it.row, from: [col ? -at.across : -cell - 11, 0] };
   });
-  chip(own, `weight ${name}`, [x + side, y - 6, cell, 22], (now) => {
+  chip(own, `weight ${name}`, [x + side, y - 12, cell, 22], (now) => {
     const tile = held(now);
     if (tile < 0) return null;
     const swapped = tiles[tile].swap + pe.delay === now;
     const look = ink(tile) + (swapped ? " swapped" : "");
     return { text: pe.work[tile][0][1], look, from: swapped && [0, shadowY - y] };
   });
+  const pitch = Math.min(14, (width - 12) / grid.depth);
+  for (const stage of range(grid.depth - 1)) {
+    const place = [x + pitch * (stage + 1 - grid.depth / 2), y + 9, Math.min(9, pitch - 1), 8];
+    chip(own, "stage", place, (now) => work(pe, now - stage - 1));
+  }
   chip(own, `south ${name}`, [x, y + height / 2 + 2, 1.6 * cell, 20], (now) => {
     const it = work(pe, now - grid.depth);
     const hop = row && pe.delay - peAt(grid, row - 1, col).delay;
@@ -136,7 +141,7 @@ function drawQueue(chips, grid, at, row) {
   const pe = peAt(grid, row, 0);
   for (const ahead of range(QUEUE)) {
     const x = at.x(0) - at.width / 2 - (ahead + 0.5) * (at.cell + 3) - 4;
-    chip(chips, `queue ${grid.kind} ${row} ${ahead}`, [x, at.y(row) - 6, at.cell, 22], (now) => {
+    chip(chips, `queue ${grid.kind} ${row} ${ahead}`, [x, at.y(row) - 12, at.cell, 22], (now) => {
       const it = ahead < pe.delay && work(pe, now + ahead + 1);
       return it && { text: it.activation, row: it.row, from: [-at.cell - 3, 0] };
     });
@@ -188,14 +193,14 @@ function drawStage() {
     const right = Math.max(at.right, left + 350);
     add(stage, "text", { class: "title", x: (left + right) / 2, y: 12 }, grid.title);
     const labelX = at.x(0) - at.width / 2;
-    add(stage, "text", { class: "side", x: labelX, y: 42 }, "next weights");
+    add(stage, "text", { class: "side", x: labelX, y: 23 + 19 * rows }, "next weights");
     for (const row of range(rows)) {
-      add(stage, "path", { class: "wire", d: `M${left} ${at.y(row) - 6}H${at.x(cols - 1)}` });
+      add(stage, "path", { class: "wire", d: `M${left} ${at.y(row) - 12}H${at.x(cols - 1)}` });
       drawQueue(chips, grid, at, row);
     }
     for (const col of range(cols)) {
       const end = at.foot + (grid.kind === "sum" ? 54 : 24);
-      add(stage, "path", { class: "wire", d: `M${at.x(col)} ${at.y(0) - 37}V${end}` });
+      add(stage, "path", { class: "wire", d: `M${at.x(col)} ${at.y(0) - at.height / 2 - 14}V${end}` });
       for (const row of range(rows)) drawPe(stage, chips, grid, at, row, col);
     }
     if (grid.kind !== "scale") bottom = drawFoot(stage, chips, grid, at);
@@ -249,13 +254,12 @@ function drawMatrices() {
 
 function sayWork({ grid, row, col }) {
   const it = work(peAt(grid, row, col), cycle - grid.depth);
-  if (!it) return "Nothing leaves this PE in this cycle. Its bits belong to a bubble.";
+  if (!it) return "No row of A leaves this PE in this cycle.";
   const scale = grid.kind === "scale";
   const above = row ? peAt(grid, row - 1, col).work[it.tile][it.row][2] : scale ? "none" : "0";
   const [north, a, w, south] = [above, it.activation, it.weight, it.south].map((x) => short(x, 7));
   const sum = scale ? `max(${north}, ${a} + ${w})` : `${north} + ${a} × ${w}`;
-  const origin = `row ${it.row} of A, which came ${grid.depth} cycles ago`;
-  return `Leaving south, for ${origin}:\n${sum} → ${south}`;
+  return `Row ${it.row} of A came ${grid.depth} cycles ago. Now leaving:\n${sum} → ${south}`;
 }
 
 function drawSignal(parent, { name, fields }, bits) {
@@ -278,6 +282,9 @@ function paintChosen() {
   const wave = { scale: ", wave 1", sum: ", wave 2", ieee: "" }[grid.kind];
   byId("pe-title").textContent = `The PE in row ${row}, column ${col}${wave}`;
   byId("pe-work").textContent = sayWork(chosen);
+  byId("pe-note").textContent = grid.lead
+    ? `A partial_sum is an integer. Its scale passed ${grid.lead} cycles ahead of it.`
+    : "";
   const [ports, stages] = [byId("pe-ports"), byId("pe-stages")];
   ports.textContent = stages.textContent = "";
   const words = peAt(grid, row, col).bits[cycle].split(" ");

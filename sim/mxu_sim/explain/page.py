@@ -50,6 +50,7 @@ def _grid(trace: Trace, kind: str) -> dict[str, Any]:
         "kind": kind,
         "title": story.TITLES[kind],
         "depth": probes[0].depth,
+        "lead": probes[0].lead,
         "signals": [
             {"name": name, "fields": [field._asdict() for field in fields_of(signal)]}
             for name, signal in signals

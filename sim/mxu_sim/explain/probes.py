@@ -30,9 +30,11 @@ class Probe:
 
     Attributes:
         depth: Cycles from an activation's being in the PE to its part in `south`.
+        lead: Cycles by which a column's scale runs ahead of the partial sum that it is for.
     """
 
     def __init__(self, pe: PE, row: int, col: int) -> None:
+        self.lead = pe.lead if isinstance(pe, SumPE) else 0
         self.row, self.col, self.depth, self._pe = row, col, pe.latency - 1, pe
         self.kind = {ScalePE: "scale", SumPE: "sum"}.get(type(pe), "ieee")
         self.signals: dict[str, Any] = {
@@ -41,8 +43,9 @@ class Probe:
             "weight": pe._weight,
             "north": pe.north,
             "south": pe.south,
-            **{stage.lhs.name: stage.lhs for stage in pe.pipeline.sync},
         }
+        registers = (stage.lhs for stage in pe.pipeline.sync)
+        self.signals |= {x.name: x for x in sorted(registers, key=lambda x: x.name)}
 
     def operand(self, sample: Sample, name: str) -> float | None:
         """The activation or the weight. The scale wave has only its exponent, and None for zero."""
@@ -60,10 +63,10 @@ class Probe:
         bits = samples[cycle]["south"]
         if self.kind == "scale":
             return bits - 2 * BIAS if bits else None
-        if not isinstance(self._pe, SumPE):
+        if self.kind == "ieee":
             return float(np.uint32(bits).view(np.float32))
         layout = data.Layout.cast(self._pe.column)
-        ahead = layout.from_bits(samples[cycle - self._pe.lead]["south"])
+        ahead = layout.from_bits(samples[cycle - self.lead]["south"])
         if ahead.plus_inf or ahead.minus_inf:
             return (math.inf if ahead.plus_inf else 0) - (math.inf if ahead.minus_inf else 0)
         last_place = ahead.scale - 2 * BIAS - FUSED_FRACTION_BITS

@@ -49,10 +49,11 @@ def chapters(trace: Trace, delays: Mapping[str, int], depth: int, cycles: int) -
         Chapter(
             start + multiplying + depth,
             "Add",
-            "Each PE adds its product to the sum from above and passes that down. "
+            "A product takes a few cycles to make; the dots are those on their way. The PE then "
+            "adds it to the sum from above, which has the same colour, and passes that down. "
             + (
-                "It shifts the product to the scale that the first wave found, so this is a plain "
-                "integer addition, and takes one cycle."
+                "Both are at the scale that the first wave found, so this is a plain integer "
+                "addition, and takes one cycle."
                 if fused
                 else "That is a whole fp32 addition, which takes several cycles. The next row of "
                 "PEs must wait as long, which is why the wave is so steep."

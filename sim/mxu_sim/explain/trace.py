@@ -24,7 +24,7 @@ MOST_SLOTS = 64
 
 
 class Tile(NamedTuple):
-    """W's rows from `k` and columns from `n` on. Its rows enter from cycle `load`, A's from `swap`."""
+    """W from row `k` and column `n` on. It enters from the cycle `load`, and A from `swap`."""
 
     k: int
     n: int
