@@ -11,6 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 from commands import command
 from mxu import Config
 from mxu._operands import prepare
+from mxu_hw.arithmetic.formats import Bf16, Factor
 from mxu_sim.explain.page import describe, page
 from mxu_sim.explain.trace import record
 
@@ -152,12 +153,13 @@ def test_the_command_takes_the_users_matrices():
     assert '"y":[["11"]]' in Path("explain.html").read_text("utf-8")
 
 
-def test_a_broken_array_gives_no_page(cli, edit_hardware, tmp_path):
-    broken = edit_hardware("array/fused_pe.py", "p.a.sign ^ p.w.sign", "p.a.sign | p.w.sign")
-    (tmp_path / "x.csv").write_text("-1")
-    result = cli("explain", "--a=x.csv", "--w=x.csv", **broken)
-    assert result.returncode == 1 and "-1.0 in the RTL and 1.0 in the golden" in result.stderr
-    assert not (tmp_path / "explain.html").exists()
+def test_a_broken_array_gives_no_page(monkeypatch):
+    classify = Factor.of
+    monkeypatch.setattr(Factor, "of", lambda x: classify(Bf16(x.as_value() & 0x7FFF)))
+    np.save("x.npy", [[-2, 1]])
+    status, _, error = command("explain --a x.npy[:,:1] --w x.npy[:,1:]")
+    assert status == 1 and "is 2.0 in the RTL and -2.0 in the golden" in error
+    assert not Path("explain.html").exists()
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def test_the_units_layout_leads_from_its_ports_to_its_pes(simulator):
     Path("x.csv").write_text("1,2\n3,4")
     named = check_layouts(f"--rows 2 --cols 1 --a x.csv --w x.csv --sim {simulator}")
     for wanted in (
-        r"mxu\.clk",
+        r"mxu\.aclk",
         r"mxu\.m_axis_y_tdata",
         r"gate\.\w+_ready",
         r"array\.sums_0",
