@@ -209,7 +209,7 @@ function drawStage() {
   }
   if (places.length > 1) drawReturn(stage, ...places);
   byId("stage").setAttribute("viewBox", `0 0 ${left - 20} ${bottom}`);
-  byId("stage").style.maxHeight = `${1.15 * bottom}px`;
+  Object.assign(byId("stage").style, { minWidth: `${0.7 * left}px`, maxWidth: `${1.2 * left}px` });
 }
 
 // `content` gives a cell's text, and its row of A or its look.

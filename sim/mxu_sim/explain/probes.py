@@ -14,6 +14,7 @@ from mxu._formats import FUSED_FRACTION_BITS
 from mxu_hw.arithmetic.formats import BIAS, Bf16, width
 from mxu_hw.array.fused_pe import ScalePE, SumPE
 from mxu_hw.array.pe import PE
+from mxu_hw.multiplier import Multiplier
 
 Sample = Mapping[str, int]
 """The bits of a PE's signals in one cycle, by their names."""
@@ -44,8 +45,11 @@ class Probe:
             "north": pe.north,
             "south": pe.south,
         }
-        registers = (stage.lhs for stage in pe.pipeline.sync)
-        self.signals |= {x.name: x for x in sorted(registers, key=lambda x: x.name)}
+        registers = {stage.lhs.name: stage.lhs for stage in pe.pipeline.sync}
+        for part in pe.pipeline._parts.values():
+            if isinstance(part, Multiplier):
+                registers[f"s{part.latency}_product"] = part.product
+        self.signals |= {name: registers[name] for name in sorted(registers)}
 
     def operand(self, sample: Sample, name: str) -> float | None:
         """The activation or the weight. The scale wave has only its exponent, and None for zero."""
