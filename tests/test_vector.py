@@ -203,10 +203,11 @@ FAULTS = [
     ("adder.py", "aligned[0] | sticky & c.adds", "aligned[0]"),
     ("adder.py", "p.subtract | c.makes_term", "p.subtract"),
     ("multiplier.py", " | zero & special", ""),
-    ("rounder.py", "(low[:-1].any() | high[0])", "1"),
+    ("rounder.py", "Mux(tag.zero, 0b10,", "Mux(0, 0b10,"),
+    ("reductions.py", "MAGNITUDE_BITS - MOST_SHIFT", "1"),
     ("lane.py", "Mux(c.uses_b, self.b, 0)", "self.b"),
     ("reductions.py", "on & _beats(y, x)", "_beats(y, x)"),
-    ("reductions.py", "Signal(init=1)", "Signal(init=1, reset_less=True)"),
+    ("reductions.py", "starting = Signal(init=1", "starting = Signal(reset_less=True, init=1"),
     ("datapath.py", "self.live & selected", "self.live"),
     ("datapath.py", "gives, reset=True", "gives, reset=False"),
 ]

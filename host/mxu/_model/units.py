@@ -26,8 +26,8 @@ from mxu._vector import latency
 
 _TILES_AHEAD = 18
 _TO_WEIGHTS = 11  # From a matmul's start until its first row of weights reaches the array.
-_VECTOR_OVERHEAD = 12
-_TRANSPOSE_OVERHEAD = 13
+_VECTOR_OVERHEAD = 13
+_TRANSPOSE_OVERHEAD = 14
 
 
 class MatrixClock:

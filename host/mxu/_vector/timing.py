@@ -11,4 +11,4 @@ def latency(operation: Operation, lanes: int) -> int:
         return 15 + 2 * tree_levels
     if operation is Operation.ROW_MAX:
         return 14 + tree_levels
-    return 23 if operation in FUNCTIONS else 12
+    return 25 if operation in FUNCTIONS else 12

@@ -2,6 +2,14 @@
 
 from amaranth import Cat, Const, Mux, Value
 
+from mxu_hw.multiplier import Multiplier
+from mxu_hw.pipeline import Pipeline
+
+
+def multiplied(p: Pipeline, name: str, x: Value, y: Value) -> Value:
+    """`x * y` from a `Multiplier`. It is ready after that block's latency in stages of `p`."""
+    return p.part(name, Multiplier(len(x), len(y)), x=x, y=y).product
+
 
 def times(x: Value, y: Value | int) -> Value:
     """`x * y` by shifts and adds, since synthesis spends a whole multiplier on any `*`."""
@@ -25,6 +33,11 @@ def at_least(x: Value, least: int) -> Value:
         for place, bit in enumerate(x):
             result = bit & result if least >> place & 1 else bit | result
     return result
+
+
+def exceeds(x: Value, y: Value) -> Value:
+    """`x > y` as a borrow, since synthesis adds a test for equality to any `>`."""
+    return (y - x)[-1]
 
 
 def lowest(count: Value, width: int) -> Value:

@@ -14,7 +14,7 @@ _FRACTION_BITS, _EXPONENT_BITS = width(Fp32, "fraction"), width(Fp32, "exponent"
 _DECIDING_BITS = _FRACTION_BITS + 2  # The leading one, the fraction and half an ulp.
 
 
-def round_to_fp32(p: Pipeline, *, is_sum: bool = False) -> None:
+def round_to_fp32(p: Pipeline, *, is_sum: bool = False, most_shift: int | None = None) -> None:
     """Add the stages that turn an integer with a scale into the fp32 `p.result`.
 
     The pipeline must hold:
@@ -28,18 +28,18 @@ def round_to_fp32(p: Pipeline, *, is_sum: bool = False) -> None:
     the 1 that is then missing goes in with the rounding.
 
     `is_sum` leaves out what the sum of two fp32 values cannot need: it is exact if it is subnormal,
-    and its exponent stops at that of Inf.
+    and its exponent stops at that of Inf. `most_shift` promises that no more digits than that
+    merely repeat the sign, unless all are zeros.
     """
-    _normalise(p)
+    _normalise(p, most_shift or len(p.digits))
 
-    half, fraction = p.normal[0], p.normal[1:]
-    odd, under = fraction[0], p.exponent[-1]
-    up = Mux(p.negative, half | ~p.sticky & odd, half & (p.sticky | odd))
+    fraction, odd, under = p.fraction, p.fraction[0], p.exponent[-1]
+    up = p.above_half | p.tie & odd
     if not is_sum:
         # One binade under the normal range, IEEE 754 rounds a bit higher up. The result is then
         # normal only if its fraction is all ones, so that an increment carries into the exponent.
         up |= under
-        fraction = Cat(odd | under & p.negative & half & ~p.sticky, fraction[1:])
+        fraction = Cat(odd | under & p.whole_ulp, fraction[1:])
 
     # The exponent is one short until the leading one is added to it.
     exponent = p.exponent[:_EXPONENT_BITS]
@@ -58,11 +58,11 @@ def round_to_fp32(p: Pipeline, *, is_sum: bool = False) -> None:
     )
 
 
-def _normalise(p: Pipeline) -> None:
+def _normalise(p: Pipeline, most_shift: int) -> None:
     """Add the stages that shift out leading sign digits, in steps of half the size each time."""
 
     def leads(digits: Value, count: int) -> Value:
-        return ~(digits[-count:] ^ p.negative.replicate(count)).any()
+        return repeats_sign(digits[-count:], p.negative)
 
     def shifted(digits: Value, sticky: Value, step: int, taken: Value) -> tuple[Value, Value]:
         """What no later step can bring up among the deciding bits goes into `sticky`."""
@@ -70,7 +70,7 @@ def _normalise(p: Pipeline) -> None:
         digits, kept = p.wire(f"shifted_{step}", moved), _DECIDING_BITS + step - 1
         return digits[-kept:], sticky | digits[:-kept].any()
 
-    coarse = [1 << bit for bit in range(4, len(p.digits).bit_length())]
+    coarse = [1 << bit for bit in range(4, most_shift.bit_length())]
     for step in reversed(coarse):
         taken = p.wire(f"takes_{step}", leads(p.digits, step))
         digits, sticky = shifted(p.digits, p.sticky, step, taken)
@@ -90,36 +90,22 @@ def _normalise(p: Pipeline) -> None:
     digits, sticky = shifted(digits, sticky, 1, by_1)
     zero = leads(p.digits, 4)
     shift = Cat(by_1, by_2, p.by_4, p.by_8, *(getattr(p, f"by_{step}") for step in coarse))
+    half, fraction = digits[0], digits[1:-1]  # The leading one is implied.
     p.stage(
-        normal=digits[:-1] ^ p.negative.replicate(len(digits) - 1),  # The leading one is implied.
-        sticky=sticky,
+        fraction=fraction ^ p.negative.replicate(len(fraction)),
+        # How far the true magnitude is above that fraction.
+        above_half=Mux(p.negative, ~half, half & sticky),
+        tie=half & ~sticky,
+        whole_ulp=p.negative & ~half & ~sticky,
         exponent=p.exponent - shift,
         sign=Mux(p.special, p.sign, (p.sign ^ p.negative) & ~zero),
         zero=zero,
     )
 
 
-def round_normalised(p: Pipeline) -> None:
-    """Add the stage that rounds `p.normal`, the bits after a leading one, to the fp32 `p.result`.
-
-    The pipeline must also hold the result's biased `exponent`, `sign`, `zero`, `special` and `nan`.
-    """
-    kept = width(Fp32, "fraction")
-    fraction, half, below = p.normal[-kept:], p.normal[-kept - 1], p.normal[: -kept - 1]
-    # One binade under the normal range, IEEE 754 rounds a bit higher up. The result is then normal
-    # only if this fraction is all ones, and incrementing it carries into the exponent.
-    barely_under = p.wire("barely_under", p.exponent == 0)
-    up = p.wire("round_up", half & (below.any() | fraction[0]) | barely_under)
-    p.stage(
-        result=compose(
-            Fp32,
-            p.sign,
-            Cat(fraction, p.exponent[: width(Fp32, "exponent")]) + up,
-            zero=p.zero | (p.exponent < 0) | barely_under & ~fraction.all(),
-            special=p.special | ~p.zero & (p.exponent >= SPECIAL_EXPONENT),
-            nan=p.nan,
-        )
-    )
+def repeats_sign(digits: Value, negative: Value) -> Value:
+    """These leading digits of a number in two's complement say nothing."""
+    return ~(digits ^ negative.replicate(len(digits))).any()
 
 
 def compose(

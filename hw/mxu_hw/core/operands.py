@@ -1,6 +1,7 @@
 """Working out an instruction's addresses, and whether all that it touches is in range."""
 
 import enum
+from collections import defaultdict
 from functools import reduce
 from operator import or_
 from typing import Any, NamedTuple
@@ -31,11 +32,12 @@ from mxu._isa.instructions import (
     Vector,
 )
 from mxu._isa.registers import Cause
-from mxu_hw.arithmetic.integers import quotient
+from mxu_hw.arithmetic.integers import at_least, exceeds, multiplied, quotient
 from mxu_hw.block import Block, add
 from mxu_hw.core.layouts import INSTRUCTION_BITS, PAGE_SHIFT, PAGES, among, place, view
 from mxu_hw.delay import taps
 from mxu_hw.layout import pack
+from mxu_hw.multiplier import Multiplier
 from mxu_hw.pipeline import Pipeline
 from mxu_hw.ram import Ram
 
@@ -52,13 +54,16 @@ class _Space(enum.Enum):
 class _Term(data.Struct):
     """A region ends at `offset + register + words + (rows - 1) × stride`.
 
+    `words` is `count`, or 1 if `single`; and twice that if `wide`.
     A term that `extends` adds another `(rows - 1) × stride` to the one before.
     """
 
     space: _Space
     offset: MEMORY_ADDRESS_BITS
     register: range(REGISTERS)
-    words: 17
+    count: 16
+    single: 1
+    wide: 1
     rows: 16
     stride: MEMORY_ADDRESS_BITS
     extends: 1
@@ -66,7 +71,7 @@ class _Term(data.Struct):
 
 class _Step(NamedTuple):
     name: str  # The address that it works out, if any.
-    term: Any
+    term: dict[str, Any]  # The fields of a `_Term` that are not 0.
 
 
 class Operands(Block):
@@ -92,32 +97,38 @@ class Operands(Block):
 
     def build(self, m: Module) -> None:
         # A one-hot token walks along the steps of the instruction's kind.
-        steps, tokens, final = [], [], []
+        steps, coming, tokens, final = [], [], [], []
         for kinds, own in self._steps(m).items():
             begins = self.start & self.instruction[:OPCODE_BITS].matches(*(k.opcode for k in kinds))
-            tokens += taps(m, kinds[0].__name__.lower(), begins, len(own), reset=True)[1:]
+            walk = taps(m, kinds[0].__name__.lower(), begins, len(own), reset=True)
             steps += own
-            final.append(tokens[-1])
+            coming += walk[:-1]
+            tokens += walk[1:]
+            final.append(walk[-1])
 
         def working_out(name: str, stage: int) -> Value:
             mine = Cat(t for t, step in zip(tokens, steps, strict=True) if step.name == name)
             return taps(m, f"{name}_turn", mine.any(), stage, reset=True)[-1]
 
         p = Pipeline()
-        terms = (Mux(token, step.term, 0) for token, step in zip(tokens, steps, strict=True))
-        p.stage(term=_Term(reduce(or_, terms)))
+        fields = [name for name, _ in data.Layout.cast(_Term)]
+        p.stage(term=pack(_Term, **{name: _chosen(m, name, steps, coming) for name in fields}))
 
         registers = add(m, "registers", Ram(MEMORY_ADDRESS_BITS, REGISTERS))
         written = Signal(REGISTERS)
         m.d.comb += [registers.read.eq(1), registers.read_address.eq(p.term.register)]
-        p.stage(written=written.bit_select(p.term.register, 1), more=(p.term.rows - 1)[:16])
+        more, count = p.wire("more", (p.term.rows - 1)[:16]), Mux(p.term.single, 1, p.term.count)
+        low = multiplied(p, "low", more, p.term.stride[:16])
+        high = multiplied(p, "high", more, p.term.stride[16:])
+        multiplied_at = p.depth + Multiplier.latency
+        p.stage(
+            written=written.bit_select(p.term.register, 1),
+            words=Mux(p.term.wide, count.shift_left(1), count),
+        )
 
         address = p.term.offset + Mux(p.written, registers.read_data, 0)
-        p.stage(
-            address=address[:MEMORY_ADDRESS_BITS],
-            low=p.more * p.term.stride[:16],
-            high=p.more * p.term.stride[16:],
-        )
+        p.stage(address=address[:MEMORY_ADDRESS_BITS])
+        p.wait_until(multiplied_at)
 
         setting, i = working_out("value", p.depth), view(Set, self.instruction)
         m.d.comb += [
@@ -134,66 +145,73 @@ class Operands(Block):
             with m.If(working_out(name, p.depth)):
                 m.d.sync += self.addresses[name].eq(word)
 
-        self._check(m, p)
+        self._check(m, p, low, high)
         checked = taps(m, "checked", Cat(final[1:]).any(), p.depth + 1, reset=True)[-1]
-        m.d.comb += [self.done.eq(setting | checked), *p.comb]
-        m.d.sync += p.sync
+        m.d.comb += self.done.eq(setting | checked)
+        p.build(m)
 
-    def _check(self, m: Module, p: Pipeline) -> None:
+    def _check(self, m: Module, p: Pipeline, low: Value, high: Value) -> None:
         """Add the stages that sum a region's terms, and keep the first fault."""
         bits = MEMORY_ADDRESS_BITS
         first = Mux(p.term.space == _Space.MEMORY, p.address, p.address[:BANK_SHIFT])
         p.stage(
-            base=first + p.term.words,
-            extent=p.low + p.high[:16].shift_left(16),
-            huge=p.high[16:].any(),
+            base=first + p.words,
+            extent=low + high[:16].shift_left(16),
+            huge=high[16:].any(),
         )
 
         end = Signal(bits + 3, reset_less=True)
         m.d.sync += end.eq(Mux(p.term.extends, end, p.base) + p.extent)
         p.stage()
 
-        limits = {
-            _Space.MEMORY: (self.pages.shift_left(PAGE_SHIFT - 1), Cause.MEMORY_RANGE),
-            _Space.SCRATCHPAD: (bank_words(self.config), Cause.SCRATCHPAD_RANGE),
-            _Space.ACCUMULATORS: (self.config.accumulator_depth, Cause.ACCUMULATOR_RANGE),
+        pages = self.pages.shift_left(PAGE_SHIFT - 1)
+        words, depth = bank_words(self.config), self.config.accumulator_depth
+        overruns = {
+            _Space.MEMORY: (exceeds(end, pages), Cause.MEMORY_RANGE),
+            _Space.SCRATCHPAD: (at_least(end, words + 1), Cause.SCRATCHPAD_RANGE),
+            _Space.ACCUMULATORS: (at_least(end, depth + 1), Cause.ACCUMULATOR_RANGE),
         }
         armed = taps(m, "armed", Const(1), p.depth, reset=True)[-1]  # No term predates the reset.
-        for space, (limit, cause) in limits.items():
+        for space, (overruns_it, cause) in overruns.items():
             with m.If(armed & (self.fault == Cause.NONE) & (p.term.space == space)):
-                with m.If(p.huge | (end > limit)):
+                with m.If(p.huge | overruns_it):
                     m.d.sync += self.fault.eq(cause)
 
     def _steps(self, m: Module) -> dict[tuple[type[Instruction], ...], list[_Step]]:
         """`regions_of` as wires, in the order in which faults are reported. `set` comes first."""
         t, mm, v, tr = (view(k, self.instruction) for k in (Load, Matmul, Vector, Transpose))
 
-        def matrix(i: Any, name: str, rows: Value, words: Value, used: Any = 1) -> _Step:
+        def decoded(name: str, value: Value) -> Value:
+            return taps(m, name, value, 1)[1]
+
+        def matrix(
+            i: Any, name: str, rows: Value, count: Value, used: Any = 1, **how: Any
+        ) -> _Step:
             space = _Space.MEMORY if name == "memory" else _Space.SCRATCHPAD
             address = {"offset": i[name].offset, "register": i[name].register}
-            sizes = {"words": words, "rows": rows, "stride": i[f"{name}_stride"]}
-            return _Step(name, pack(_Term, space=Mux(used, space, 0), **address, **sizes))
+            sizes = {"count": count, "rows": rows, "stride": i[f"{name}_stride"]}
+            return _Step(name, {"space": Mux(used, space, 0), **address, **sizes, **how})
 
         def planes(space: _Space, stride: Value) -> _Step:
-            return _Step("", pack(_Term, space=space, rows=t.planes, stride=stride, extends=1))
+            return _Step("", {"space": space, "rows": t.planes, "stride": stride, "extends": 1})
 
-        def elements(name: str, wide: Value, used: Any) -> _Step:
-            count = Mux(wide, v.cols, 1)
-            words = Mux(v[f"{name}_format"][0] == Format.FP32, count.shift_left(1), count)
-            return matrix(v, name, v.rows, words, used)
+        def elements(name: str, single: Value, used: Any) -> _Step:
+            wide = v[f"{name}_format"][0] == Format.FP32
+            return matrix(v, name, v.rows, v.cols, used, single=single, wide=wide)
 
         def source(name: str, used: Any = 1) -> _Step:
             spread = v[f"{name}_spread"]
-            return elements(name, spread == Spread.FULL, used & (spread != Spread.IMMEDIATE))
+            used = decoded(f"reads_{name}", used & (spread != Spread.IMMEDIATE))
+            return elements(name, spread != Spread.FULL, used)
 
         cols = self.config.cols
         rounded_up = taps(m, "rounded_up", mm.n + (cols - 1), 1)[1]
         tiles = taps(m, "tiles", quotient(rounded_up, cols)[: len(mm.n)], 1)[1]
-        sums = {"offset": mm.accumulator, "words": mm.m, "rows": tiles, "stride": mm.m}
-        y_words = Mux(mm.finish == Finish.FP32, mm.n.shift_left(1), mm.n)
+        sums = {"offset": mm.accumulator, "count": mm.m, "rows": tiles, "stride": mm.m}
+        emits = mm.finish != Finish.ACCUMULATOR
         value = view(Set, self.instruction).value
         return {
-            (Set,): [_Step("value", pack(_Term, offset=value.offset, register=value.register))],
+            (Set,): [_Step("value", {"offset": value.offset, "register": value.register})],
             (Load, Store): [
                 matrix(t, "memory", t.rows, t.words),
                 planes(_Space.MEMORY, t.memory_plane_stride),
@@ -203,14 +221,30 @@ class Operands(Block):
             (Matmul,): [
                 matrix(mm, "a", mm.m, mm.k),
                 matrix(mm, "w", mm.k, mm.n),
-                matrix(mm, "c", mm.m, mm.n.shift_left(1), mm.start == Start.INITIAL),
-                matrix(mm, "y", mm.m, y_words, mm.finish != Finish.ACCUMULATOR),
-                _Step("", pack(_Term, space=_Space.ACCUMULATORS, **sums)),
+                matrix(mm, "c", mm.m, mm.n, mm.start == Start.INITIAL, wide=1),
+                matrix(mm, "y", mm.m, mm.n, emits, wide=mm.finish == Finish.FP32),
+                _Step("", {"space": _Space.ACCUMULATORS, **sums}),
             ],
             (Vector,): [
                 source("a"),
                 source("b", among(v.operation, BINARY)),
-                elements("y", ~among(v.operation, REDUCTIONS), 1),
+                elements("y", decoded("reduces", among(v.operation, REDUCTIONS)), 1),
             ],
             (Transpose,): [matrix(tr, "a", tr.rows, tr.cols), matrix(tr, "y", tr.cols, tr.rows)],
         }
+
+
+def _chosen(m: Module, field: str, steps: list[_Step], coming: list[Value]) -> Value:
+    """This field of the step whose token was `coming` a cycle ago.
+
+    Steps that take it from the same bits of the instruction share an input of the multiplexer.
+    """
+    sources, users = {}, defaultdict(list)
+    for step, token in zip(steps, coming, strict=True):
+        if field in step.term:
+            source = Value.cast(step.term[field])
+            sources[repr(source)] = source
+            users[repr(source)].append(token)
+    selects = Cat(Cat(tokens).any() for tokens in users.values())
+    selects = taps(m, f"{field}_from", selects, 1, reset=True)[1]
+    return reduce(or_, (Mux(on, x, 0) for on, x in zip(selects, sources.values(), strict=True)))

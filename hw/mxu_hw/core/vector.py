@@ -11,7 +11,7 @@ from mxu_hw.core.queues import work
 from mxu_hw.core.reader import Reader
 from mxu_hw.core.scratchpad import read_port, write_port
 from mxu_hw.core.transposer import Transposer
-from mxu_hw.streams import fires, forward
+from mxu_hw.streams import feeding, fires, forward
 
 
 class VectorUnit(Block):
@@ -47,7 +47,6 @@ class VectorUnit(Block):
             transposer.job.eq(job),
             calculator.start.eq(start & ~job.transpose),
             transposer.start.eq(start & job.transpose),
-            self.work.finished.eq(calculator.done | transposer.done),
             self.elements.eq(calculator.elements | transposer.elements),
         ]
 
@@ -66,9 +65,19 @@ class VectorUnit(Block):
             transposer.rows.payload.eq(a.lines.payload),
             calculator.a_lines.valid.eq(a.lines.valid),
             calculator.a_lines.payload.eq(a.lines.payload),
-            a.lines.ready.eq(fires(transposer.rows) | calculator.a_lines.ready),
-            self.y.valid.eq(transposer.y.valid | calculator.y.valid),
-            self.y.payload.eq(Mux(job.transpose, transposer.y.payload, calculator.y.payload)),
-            transposer.y.ready.eq(self.y.ready),
-            calculator.y.ready.eq(self.y.ready),
+            a.lines.ready.eq(Mux(job.transpose, transposer.rows.ready, calculator.a_lines.ready)),
         ]
+
+        y = feeding(m, "writes", self.y)
+        m.d.comb += [
+            y.valid.eq(transposer.y.valid | calculator.y.valid),
+            y.payload.eq(Mux(job.transpose, transposer.y.payload, calculator.y.payload)),
+            transposer.y.ready.eq(y.ready),
+            calculator.y.ready.eq(y.ready),
+        ]
+
+        # A job is finished once its last write has left that buffer.
+        draining = Signal()
+        done = calculator.done | transposer.done | draining
+        drained = y.ready & (self.y.ready | ~self.y.valid)
+        m.d.sync += [draining.eq(done & ~drained), self.work.finished.eq(done & drained)]

@@ -1,14 +1,13 @@
 """A lane's front end: one comparator, aligner and adder, which serve all but MULTIPLY."""
 
-from collections.abc import Iterable
-
-from amaranth import Cat, Const, Mux, Value, signed
+from amaranth import Cat, Const, Mux, signed
 from amaranth.lib.wiring import In, Out
 
 from mxu._vector.tables import POSITION_BITS
 from mxu._vector.terms import TERM_FRACTION_BITS
-from mxu_hw.arithmetic.adder import add_with_carry
+from mxu_hw.arithmetic.adder import add_with_carry, align
 from mxu_hw.arithmetic.formats import BIAS, Fp32, width
+from mxu_hw.arithmetic.integers import exceeds
 from mxu_hw.layout import pack
 from mxu_hw.pipeline import Pipeline, Pipelined
 from mxu_hw.vector.controls import Controls
@@ -52,7 +51,7 @@ class LaneAdder(Pipelined):
 
         subtract = c.adds & (a.sign ^ b.sign ^ c.subtract) | c.row_sum & a.sign | c.exp & ~a.sign
         p.stage(
-            b_is_larger=b.magnitude > a.magnitude,
+            b_is_larger=exceeds(b.magnitude, a.magnitude),
             identical=a.as_value() == b.as_value(),
             difference=Mux(c.uses_scale, self.scale, b.exponent) - a.exponent,
             subtract=subtract,
@@ -63,7 +62,8 @@ class LaneAdder(Pipelined):
 
         a, b = p.a, p.b
         a_is_less = p.wire("a_is_less", Mux(a.sign ^ b.sign, a.sign, p.b_is_larger ^ a.sign))
-        equal = p.identical | p.a_is_zero & p.b_is_zero
+        zeros = p.a_is_zero & p.b_is_zero
+        equal = p.identical | zeros
         holds = ~p.nan & Mux(equal, c.true_if_equal, c.true_if_less & a_is_less)
         keep_b = p.wire("keep_b", c.adds & p.b_is_larger | c.max & a_is_less | c.min & ~a_is_less)
         sign = ~c.compares & Mux(keep_b, b.sign ^ c.subtract, a.sign)
@@ -78,8 +78,7 @@ class LaneAdder(Pipelined):
             tag=pack(
                 Tag,
                 exponent=Mux(c.compares, BIAS, Mux(keep_b, b.exponent, a.exponent)),
-                sign=sign,
-                zero_sign=sign & ~p.subtract,
+                sign=sign & ~(c.adds & p.subtract & zeros),
                 zero=Mux(c.compares, ~holds, Mux(keep_b, p.b_is_zero, p.a_is_zero)),
                 special=~c.compares & (p.nan | Mux(keep_b, b.is_special, a.is_special)),
                 nan=~c.compares & p.nan,
@@ -89,10 +88,10 @@ class LaneAdder(Pipelined):
         # What is too far below to reach the last guard bit cannot change a rounding to nearest.
         in_reach = p.has_small & ~p.distance[_DISTANCE_BITS:].any()
         small = Cat(Const(0, _GUARD_BITS), p.small)
-        aligned, sticky = _align(p, small, Const(0), range(3, _DISTANCE_BITS))
+        aligned, sticky = align(p, small, Const(0), range(3, _DISTANCE_BITS))
         p.stage(aligned=Mux(in_reach, aligned, 0), sticky=in_reach & sticky)
 
-        aligned, sticky = _align(p, p.aligned, p.sticky, range(3))
+        aligned, sticky = align(p, p.aligned, p.sticky, range(3))
         addend = Cat(aligned[0] | sticky & c.adds, aligned[1:], 0)
         p.stage(addend=addend ^ p.subtract.replicate(len(addend)))
 
@@ -103,12 +102,3 @@ class LaneAdder(Pipelined):
         p.drive(self.total, p.total)
         p.drive(self.term, p.total[1:])
         p.drive(self.tag, p.tag)
-
-
-def _align(p: Pipeline, value: Value, sticky: Value, bits: Iterable[int]) -> tuple[Value, Value]:
-    """Shift right by these bits of `p.distance`, noting in `sticky` whether anything fell off."""
-    for bit in sorted(bits, reverse=True):
-        step, taken = 1 << bit, p.distance[bit]
-        sticky |= taken & value[:step].any()
-        value = p.wire(f"aligned_{step}", Mux(taken, value.shift_right(step), value))
-    return value, sticky

@@ -6,7 +6,7 @@
 import functools
 from typing import Any
 
-from amaranth import Cat, Const, Module, Mux, Value, signed
+from amaranth import Cat, Const, Mux, Value, signed
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
@@ -22,8 +22,9 @@ from mxu._vector.tables import (
     SLOPE_GUARD_BITS,
 )
 from mxu_hw.arithmetic.formats import BIAS, Fp32, width
-from mxu_hw.block import add
+from mxu_hw.arithmetic.integers import multiplied
 from mxu_hw.layout import pack
+from mxu_hw.multiplier import Multiplier
 from mxu_hw.pipeline import Pipeline, Pipelined
 from mxu_hw.vector.adder import TERM_WIDTH
 from mxu_hw.vector.controls import Controls
@@ -47,8 +48,9 @@ class Factors(data.Struct):
     tag: Tag
 
 
-class _Segment(data.Struct):
-    start: CURVE_FRACTION_BITS + 1
+class _Shape(data.Struct):
+    """A segment less its start, which is needed later and so has a ROM of its own."""
+
     slope: OFFSET_BITS + SLOPE_GUARD_BITS
     bend: 15
 
@@ -70,31 +72,37 @@ class LaneFunctions(Pipelined):
                 "factors": Out(Factors),
             }
         )
-        self._segments = Rom("segments", width(_Segment), _segment_words())
-        self._coarse = Rom("coarse", width(_Power), _coarse_words())
         c, position, n = self.controls, self.term[:POSITION_BITS], self.term[POSITION_BITS:]
-        self.pipeline = p = Pipeline(
-            t=position[:OFFSET_BITS], position=position, x=self.tag, halved=position[-1]
-        )
+        self.pipeline = p = Pipeline(position=position, x=self.tag)
 
-        half = Mux(c.rsqrt, ~self.tag.exponent[0], position[-1])
-        function = Cat(c.log | c.rsqrt, c.reciprocal | c.rsqrt)  # Its place in `FUNCTIONS`.
-        p.drive(self._segments.address, Cat(position[OFFSET_BITS:-1], half, function))
-        p.stage(index=Mux(c.exp, n, self.tag.exponent + p.halved)[: len(n)])
+        def segment() -> Value:
+            half = Mux(c.rsqrt, ~p.x.exponent[0], p.position[-1])
+            function = Cat(c.log | c.rsqrt, c.reciprocal | c.rsqrt)  # Its place in `FUNCTIONS`.
+            return Cat(p.position[OFFSET_BITS:-1], half, function)
 
-        segment = _Segment(self._segments.word)
-        p.stage(start=segment.start, slope=segment.slope, bend=segment.bend)
+        # A ROM is slow, so its word goes into a register with nothing in between.
+        shapes = p.part("shapes", Rom("shapes", width(_Shape), _shape_words()), address=segment())
+        p.stage(index=Mux(c.exp, n, self.tag.exponent + position[-1])[: len(n)])
+        p.stage(slope=_Shape(shapes.word).slope, bend=_Shape(shapes.word).bend)
 
-        p.stage(sag=(p.t * p.bend)[OFFSET_BITS:])
+        sag = multiplied(p, "sag", p.position[:OFFSET_BITS], p.bend)[OFFSET_BITS:]
+        p.wait_until(p.depth + Multiplier.latency)
+        p.stage(chord=(p.slope - sag)[SLOPE_GUARD_BITS : len(p.slope)])
 
-        p.drive(self._coarse.address, Cat(p.index, c.log))
-        p.stage(chord=(p.slope - p.sag)[SLOPE_GUARD_BITS : len(p.slope)], has_base=p.index != BIAS)
+        # The other two ROMs and their registers take as long as this multiplier.
+        fall = multiplied(p, "fall", p.position[:OFFSET_BITS], p.chord)
+        starts = Rom("starts", width(Factors, "curve"), _start_words())
+        coarse = Rom("coarse", width(_Power), _coarse_words())
+        p.part("starts", starts, address=segment())
+        p.part("coarse", coarse, address=Cat(p.index, c.log))
+        p.stage(has_base=p.index != BIAS)
 
-        fraction = p.position[-width(Fp32, "fraction") :]
+        fraction, halved = p.position[-width(Fp32, "fraction") :], p.position[-1]
         p.stage(
-            fall=(p.t * p.chord)[OFFSET_BITS - SLOPE_GUARD_BITS :],
-            coarse=self._coarse.word,
-            u=Mux(p.halved, -fraction, fraction.shift_left(1))[: len(fraction)],
+            start=starts.word,
+            coarse=coarse.word,
+            u=Mux(halved, -fraction, fraction.shift_left(1))[: len(fraction)],
+            halved=halved,
             tag=_tag(c, p.x, p.has_base),
         )
 
@@ -105,7 +113,7 @@ class LaneFunctions(Pipelined):
             factors=pack(
                 Factors,
                 factor=Mux(c.exp, power.significand, Mux(c.log, four_u, one)),
-                curve=p.start - p.fall,
+                curve=p.start - fall[OFFSET_BITS - SLOPE_GUARD_BITS :],
                 base=p.coarse,
                 has_base=c.log & p.has_base,
                 subtract=p.halved ^ p.tag.sign,
@@ -113,11 +121,6 @@ class LaneFunctions(Pipelined):
             )
         )
         p.drive(self.factors, p.factors)
-
-    def build(self, m: Module) -> None:
-        add(m, "segments", self._segments)
-        add(m, "coarse", self._coarse)
-        super().build(m)
 
 
 def _tag(c: data.View, x: Tag, has_base: Value) -> Any:
@@ -133,17 +136,23 @@ def _tag(c: data.View, x: Tag, has_base: Value) -> Any:
         Tag,
         exponent=Mux(c.log, log_exponent, inverse_exponent),
         sign=inverts & x.sign | c.log & (exponent < BIAS),
-        zero_sign=inverts & x.sign,
         zero=inverts & x.special | out_of_range,
         special=nan | out_of_range & ~x.sign | ~c.exp & x.zero | c.log & x.special,
         nan=nan,
     )
 
 
+def _segments() -> list[tables.Segment]:
+    return [segment for function in FUNCTIONS for segment in tables.segments(function)]
+
+
+def _start_words() -> tuple[int, ...]:
+    return tuple(segment.start for segment in _segments())
+
+
 @functools.cache
-def _segment_words() -> tuple[int, ...]:
-    entries = (segment for function in FUNCTIONS for segment in tables.segments(function))
-    return tuple(_Segment.const(segment._asdict()).as_bits() for segment in entries)
+def _shape_words() -> tuple[int, ...]:
+    return tuple(_Shape.const({"slope": s.slope, "bend": s.bend}).as_bits() for s in _segments())
 
 
 @functools.cache

@@ -42,7 +42,7 @@ class Lane(Block):
     def __init__(self, first: bool) -> None:
         self.first, self.variant = first, "first" * first
         self._adder, self._functions = LaneAdder(), LaneFunctions()
-        self._multiplier, self._rounder = LaneMultiplier(), LaneRounder()
+        self._multiplier, self._rounder = LaneMultiplier(), LaneRounder(first)
         self.term_latency = 1 + self._adder.latency
         self.rounding_latency = self._rounder.latency
         super().__init__(
@@ -77,8 +77,8 @@ class Lane(Block):
         m.d.sync += [a.eq(self.a), b.eq(Mux(c.uses_b, self.b, 0)), scale.eq(self.scale)]
 
         tag = adder.tag
-        total = pack(Unrounded, magnitude=left_aligned(adder.total, MAGNITUDE_BITS), tag=tag)
-        result = Mux(c.uses_product, multiplier.y, total)
+        total = pack(Unrounded, digits=left_aligned(adder.total, MAGNITUDE_BITS), tag=tag)
+        total = Mux(c.row_sum, self.row_total, total) if self.first else total
         m.d.comb += [
             *(block.controls.eq(c) for block in (adder, functions, multiplier)),
             adder.a.eq(a),
@@ -90,7 +90,7 @@ class Lane(Block):
             multiplier.b.eq(b),
             multiplier.factors.eq(functions.factors),
             rounder.to_bf16.eq(self.to_bf16),
-            rounder.x.eq(Mux(c.row_sum, self.row_total, result) if self.first else result),
+            rounder.x.eq(Mux(c.uses_product, multiplier.y, total)),
             self.y.eq(rounder.y),
             self.term.value.eq(adder.term),
             self.term.plus_inf.eq(tag.nan | tag.special & ~tag.sign),

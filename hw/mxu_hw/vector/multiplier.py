@@ -7,7 +7,9 @@ from amaranth.lib.wiring import In, Out
 
 from mxu._vector.tables import LOG_FRACTION_BITS, MAGNITUDE_BITS
 from mxu_hw.arithmetic.formats import BIAS, Fp32
+from mxu_hw.arithmetic.integers import multiplied
 from mxu_hw.layout import pack
+from mxu_hw.multiplier import Multiplier
 from mxu_hw.pipeline import Pipeline, Pipelined
 from mxu_hw.vector.controls import Controls
 from mxu_hw.vector.functions import Factors
@@ -32,32 +34,33 @@ class LaneMultiplier(Pipelined):
         a, b, factors, multiply = self.a, self.b, self.factors, self.controls.multiply
         self.pipeline = p = Pipeline(base=factors.base, subtract=factors.subtract)
 
+        x = Mux(multiply, left_aligned(Cat(a.fraction, 1), len(factors.factor)), factors.factor)
+        w = Mux(multiply, left_aligned(Cat(b.fraction, 1), len(factors.curve)), factors.curve)
+        x, w = p.wire("x", x), p.wire("w", w)
+        low, low_by_high, high_by_low, high = (
+            multiplied(p, f"limbs_{i}_{j}", x_limb, w_limb)
+            for i, x_limb in enumerate([x[:_LIMB], x[_LIMB:]])
+            for j, w_limb in enumerate([w[:_LIMB], w[_LIMB:]])
+        )
         p.stage(
-            x=Mux(multiply, left_aligned(Cat(a.fraction, 1), len(factors.factor)), factors.factor),
-            w=Mux(multiply, left_aligned(Cat(b.fraction, 1), len(factors.curve)), factors.curve),
             tag=Tag(Mux(multiply, _product_tag(a, b), factors.tag)),
             has_base=~multiply & factors.has_base,
         )
+        p.wait_until(Multiplier.latency)
 
-        product_width = len(p.x) + len(p.w)
-        x_low, x_high, w_low, w_high = p.x[:_LIMB], p.x[_LIMB:], p.w[:_LIMB], p.w[_LIMB:]
-        p.stage(
-            outer=Cat(x_low * w_low, x_high * w_high),
-            low_by_high=x_low * w_high,
-            high_by_low=x_high * w_low,
-        )
+        p.stage(outer=Cat(low, high), inner=low_by_high + high_by_low)
 
-        p.stage(inner=p.low_by_high + p.high_by_low)
-
-        product = Cat(p.outer[:_LIMB], p.outer[_LIMB:] + p.inner)[:product_width]
+        product = Cat(p.outer[:_LIMB], p.outer[_LIMB:] + p.inner)[: len(x) + len(w)]
         p.stage(product=product[-MAGNITUDE_BITS:])
 
         # The term is truncated, so its ones' complement is as near to its negative as can be.
         term = Cat(p.product[-LOG_FRACTION_BITS:], Const(0, len(p.base) - LOG_FRACTION_BITS))
-        p.stage(total=(p.base + (term ^ p.subtract.replicate(len(term))))[: len(term)])
+        total = (p.base + (term ^ p.subtract.replicate(len(term))))[: len(term)]
+        # A register is cleared for nothing, and an OR is then smaller than a multiplexer.
+        p.stage(total=Mux(p.has_base, total, 0), product=Mux(p.has_base, 0, p.product))
 
-        magnitude = Mux(p.has_base, left_aligned(p.total, MAGNITUDE_BITS), p.product)
-        p.drive(self.y, pack(Unrounded, magnitude=magnitude, tag=p.tag))
+        digits = left_aligned(p.total, MAGNITUDE_BITS) | p.product
+        p.drive(self.y, pack(Unrounded, digits=digits, tag=p.tag))
 
 
 def left_aligned(value: Value, bits: int) -> Value:
@@ -70,7 +73,6 @@ def _product_tag(a: Fp32, b: Fp32) -> Any:
         Tag,
         exponent=a.exponent + b.exponent - BIAS,
         sign=sign,
-        zero_sign=sign,
         zero=zero,
         special=special,
         nan=a.is_nan | b.is_nan | zero & special,

@@ -10,12 +10,16 @@ from amaranth.utils import exact_log2
 from mxu._vector.tables import MAGNITUDE_BITS
 from mxu._vector.terms import TERM_FRACTION_BITS
 from mxu_hw.arithmetic.formats import Fp32, lanes, width
+from mxu_hw.arithmetic.integers import exceeds
+from mxu_hw.arithmetic.rounding import repeats_sign
 from mxu_hw.block import Block
 from mxu_hw.delay import taps
 from mxu_hw.layout import pack
 from mxu_hw.pipeline import Pipeline
 from mxu_hw.vector.lane import Term
-from mxu_hw.vector.rounder import Tag, Unrounded
+from mxu_hw.vector.rounder import MOST_SHIFT, Tag, Unrounded
+
+_FIRST_SHIFT = MAGNITUDE_BITS - MOST_SHIFT
 
 
 class RowMaximum(Block):
@@ -50,10 +54,11 @@ class RowMaximum(Block):
             live = p.live[:: self.count // len(nodes)]
             pairs = zip(nodes[::2], nodes[1::2], live[1::2], strict=True)
             nodes = _level(p, [Fp32(Mux(on & _beats(y, x), y, x)) for x, y, on in pairs])
-        m.d.comb += p.comb
-        m.d.sync += p.sync
+        p.build(m)
 
-        valid, starting = _track_rows(m, self.valid, self.last, p.depth)
+        valid = taps(m, "valid", self.valid, p.depth, reset=True)[-1]
+        starting = Signal(init=1)
+        m.d.sync += starting.eq(Mux(valid, taps(m, "last", self.last, p.depth)[-1], starting))
         best = Signal(Fp32, reset_less=True)
         m.d.sync += best.eq(Mux(valid & (starting | _beats(nodes[0], best)), nodes[0], best))
         m.d.comb += self.largest.eq(best)
@@ -62,7 +67,8 @@ class RowMaximum(Block):
 class RowTotal(Block):
     """`total` is the sum of a row's terms, in the cycle `latency` after its `last` beat.
 
-    `scale` comes with the terms. A dead lane's term must be zero.
+    `scale` comes with the terms. A dead lane's term must be zero. A row's first beat must
+    not come straight after a `last`, since the cycle between clears the sum.
     """
 
     def __init__(self, count: int) -> None:
@@ -87,32 +93,36 @@ class RowTotal(Block):
             registers = _level(p, nodes + infinities)
             nodes, infinities = registers[: len(nodes)], registers[len(nodes) :]
 
-        valid, starting = _track_rows(m, self.valid, self.last, p.depth)
+        valid = taps(m, "valid", self.valid, p.depth, reset=True)[-1]
+        ended = Signal(init=1)
+        m.d.sync += ended.eq(valid & taps(m, "last", self.last, p.depth)[-1])
         running = Signal(signed(MAGNITUDE_BITS + 1), reset_less=True)
         seen = Signal(2, name="infinities_seen", reset_less=True)
-        m.d.sync += [
-            running.eq(Mux(valid, Mux(starting, 0, running) + nodes[0], running)),
-            seen.eq(Mux(valid, Mux(starting, 0, seen) | infinities[0], seen)),
-        ]
+        with m.If(ended):
+            m.d.sync += [running.eq(0), seen.eq(0)]
+        with m.Elif(valid):
+            m.d.sync += [running.eq(running + nodes[0]), seen.eq(seen | infinities[0])]
         p.stage()
 
         digits, negative, (plus_inf, minus_inf) = running[:-1], running[-1], seen
+        small = p.wire("small", repeats_sign(digits[-_FIRST_SHIFT:], negative))
+        point = MAGNITUDE_BITS - 2 - TERM_FRACTION_BITS
         tag = pack(
             Tag,
-            exponent=p.scale + (MAGNITUDE_BITS - 2 - TERM_FRACTION_BITS),
-            sign=minus_inf | negative & ~plus_inf,
+            exponent=p.scale + Mux(small, point - _FIRST_SHIFT, point),
+            sign=minus_inf,
             special=plus_inf | minus_inf,
             nan=plus_inf & minus_inf,
         )
-        magnitude = (digits ^ negative.replicate(len(digits))) + negative
-        p.stage(total=pack(Unrounded, magnitude=magnitude, tag=tag))
-        m.d.comb += [*p.comb, self.total.eq(p.total)]
-        m.d.sync += p.sync
+        digits = Mux(small, digits.shift_left(_FIRST_SHIFT), digits)
+        p.stage(total=pack(Unrounded, digits=digits, negative=negative, tag=tag))
+        p.drive(self.total, p.total)
+        p.build(m)
 
 
 def _beats(x: Fp32, y: Fp32) -> Value:
     """Whether x is the larger, with +0 above -0. Either answer will do if they are the same."""
-    return Mux(x.sign ^ y.sign, y.sign, (x.magnitude > y.magnitude) ^ x.sign)
+    return Mux(x.sign ^ y.sign, y.sign, exceeds(x.magnitude, y.magnitude) ^ x.sign)
 
 
 def _level(p: Pipeline, nodes: list[Any]) -> list[Any]:
@@ -120,12 +130,3 @@ def _level(p: Pipeline, nodes: list[Any]) -> list[Any]:
     named = {f"node_{n}": node for n, node in enumerate(nodes)}
     p.stage(**named)
     return [getattr(p, name) for name in named]
-
-
-def _track_rows(m: Module, valid: Value, last: Value, cycles: int) -> tuple[Value, Value]:
-    """Whether a beat arrives, `cycles` later; and whether that beat would start a row."""
-    valid = taps(m, "valid", valid, cycles, reset=True)[-1]
-    last = taps(m, "last", last, cycles)[-1]
-    starting = Signal(init=1)
-    m.d.sync += starting.eq(Mux(valid, last, starting))
-    return valid, starting
