@@ -16,6 +16,7 @@ from mxu_hw.ram import RegisteredRam
 from mxu_hw.verilog import to_verilog
 from mxu_sim import toolchain, verilator
 from mxu_sim.runner import run_bench
+from mxu_sim.tops import TOPS
 
 LONG = pytest.mark.long
 # A width and a depth for each shape of block RAM, for LUT RAM, and for a RAM in two parts.
@@ -54,6 +55,15 @@ def test_every_pair_of_products_every_shift_and_each_shape_of_ram():
 def test_the_mapped_array_equals_the_golden_model(config, paired, tmp_path):
     top = FusedArray(config, paired=True) if paired else make_array(config)
     outcome = run_bench("array", config, tmp_path, simulator="verilator", verilog=with_models(top))
+    assert outcome.passed, outcome.tally.failures[0]
+
+
+@LONG
+@pytest.mark.parametrize("bench", ["arithmetic", "vector"])
+def test_the_mapped_arithmetic_equals_its_references(bench, tmp_path):
+    config = Config(16, lanes=1)
+    verilog = with_models(TOPS[bench](config))
+    outcome = run_bench(bench, config, tmp_path, simulator="verilator", verilog=verilog)
     assert outcome.passed, outcome.tally.failures[0]
 
 

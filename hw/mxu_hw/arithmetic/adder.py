@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from amaranth import Cat, Const, Mux, Value
 from amaranth.lib.wiring import In, Out
 
+from mxu_hw.adders import minus
+from mxu_hw.arithmetic.chains import plus_either
 from mxu_hw.arithmetic.formats import Fp32
 from mxu_hw.arithmetic.rounding import round_to_fp32
 from mxu_hw.pipeline import Pipeline, Pipelined
@@ -26,7 +28,7 @@ class Fp32Adder(Pipelined):
         x, y = self.x, self.y
 
         # The ones' complement of a negative difference is one short, so x starts one place down.
-        difference = p.wire("difference", x.exponent - y.exponent)
+        difference = minus(p, "difference", Cat(x.exponent, 0), y.exponent)
         y_is_larger, subtract = difference[-1], x.sign ^ y.sign
         distance = difference[:-1] ^ y_is_larger.replicate(len(x.exponent))
         p.stage(
@@ -44,21 +46,19 @@ class Fp32Adder(Pipelined):
 
         small, alone = p.small.shift_left(_GUARD_BITS - 1), p.alone | p.special
         aligned, sticky = align(p, small, Const(0), range(1, _DISTANCE_BITS))
-        p.stage(aligned=Mux(alone, 0, aligned), sticky=~alone & sticky)
+        addend = Cat(aligned, 0) ^ p.subtract.replicate(len(aligned) + 1)
+        p.stage(addend=Mux(alone, 0, addend), sticky=~alone & sticky)
 
-        aligned, sticky = align(p, p.aligned, p.sticky, [0])
-        addend = Cat(aligned, 0, 0) ^ p.subtract.replicate(len(aligned) + 2)
+        # The last level of the shifter is inside the adder.
+        by_one, inverted = p.distance[0], p.addend[-1]
+        sticky = p.wire("sticky", p.sticky | by_one & (p.addend[0] ^ inverted))
+        addends = [Cat(p.addend, inverted), Cat(p.addend[1:], inverted, inverted)]
         large = Cat(p.large, 1).shift_left(_GUARD_BITS)
-        total = add_with_carry(large, addend, p.subtract & ~sticky)
+        total = plus_either(p, "sum", addends, select=by_one, x=large, carry=inverted & ~sticky)
         p.stage(digits=total[:-1], negative=total[-1], sticky=sticky)
 
         round_to_fp32(p, is_sum=True)
         p.drive(self.total, p.result)
-
-
-def add_with_carry(x: Value, y: Value, carry: Value) -> Value:
-    """`x + y + carry`, as wide as `y`, written so that synthesis makes one carry chain of it."""
-    return (Cat(1, x) + Cat(carry, y))[1 : len(y) + 1]
 
 
 def align(p: Pipeline, value: Value, sticky: Value, bits: Iterable[int]) -> tuple[Value, Value]:

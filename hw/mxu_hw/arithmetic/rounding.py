@@ -6,6 +6,8 @@ from amaranth import Cat, Const, Mux, Value
 from amaranth.hdl import ShapeLike
 from amaranth.lib.wiring import In, Out
 
+from mxu_hw.adders import minus
+from mxu_hw.arithmetic.chains import plus_either
 from mxu_hw.arithmetic.formats import SPECIAL_EXPONENT, Bf16, Fp32, width
 from mxu_hw.layout import pack
 from mxu_hw.pipeline import Pipeline, Pipelined
@@ -24,8 +26,8 @@ def round_to_fp32(p: Pipeline, *, is_sum: bool = False, most_shift: int | None =
         sign: Negate the number. Digits that are all zeros give +0 even so.
         special, nan: The result is Inf with that sign, whatever the digits; it is NaN.
 
-    A negative number is never negated. It is normalised as it is, the last shift inverts it, and
-    the 1 that is then missing goes in with the rounding.
+    A negative number is never negated. It is normalised as it is, and inverted on the way; the 1
+    that is then missing goes in with the rounding.
 
     `is_sum` leaves out what the sum of two fp32 values cannot need: it is exact if it is subnormal,
     and its exponent stops at that of Inf. `most_shift` promises that no more digits than that
@@ -33,17 +35,17 @@ def round_to_fp32(p: Pipeline, *, is_sum: bool = False, most_shift: int | None =
     """
     _normalise(p, most_shift or len(p.digits))
 
-    fraction, odd, under = p.fraction, p.fraction[0], p.exponent[-1]
-    up = p.above_half | p.tie & odd
+    up, another, under = p.up, Const(0), p.exponent[-1]
     if not is_sum:
         # One binade under the normal range, IEEE 754 rounds a bit higher up. The result is then
         # normal only if its fraction is all ones, so that an increment carries into the exponent.
-        up |= under
-        fraction = Cat(odd | under & p.whole_ulp, fraction[1:])
+        up, another = up | under, under & p.whole_ulp
 
-    # The exponent is one short until the leading one is added to it.
+    # The last shift is inside the adder. The exponent is one short until the leading one is added.
     exponent = p.exponent[:_EXPONENT_BITS]
-    rounded = p.wire("rounded", Cat(fraction, exponent) + Cat(up, Const(0, _FRACTION_BITS - 1), 1))
+    magnitudes = [Cat(p.window[1:], exponent), Cat(p.window[:-1], exponent)]
+    leading_one = Cat(another, Const(0, _FRACTION_BITS - 1), 1)
+    rounded = plus_either(p, "rounded", magnitudes, select=p.by_1, x=leading_one, carry=up)
     overflow = ~p.zero & ~under & (exponent[1:].all() | p.exponent[_EXPONENT_BITS:-1].any())
     infinite = overflow if is_sum else overflow | p.special
     fraction = Mux(p.zero | under | infinite, 0, rounded[:_FRACTION_BITS])
@@ -59,7 +61,11 @@ def round_to_fp32(p: Pipeline, *, is_sum: bool = False, most_shift: int | None =
 
 
 def _normalise(p: Pipeline, most_shift: int) -> None:
-    """Add the stages that shift out leading sign digits, in steps of half the size each time."""
+    """Add the stages that shift out leading sign digits, in steps of half the size each time.
+
+    The last step is only decided: the fraction is the low bits of `p.window` if `p.by_1`, and
+    otherwise its high bits. The true magnitude may be as much as a `p.whole_ulp` above that.
+    """
 
     def leads(digits: Value, count: int) -> Value:
         return repeats_sign(digits[-count:], p.negative)
@@ -86,18 +92,19 @@ def _normalise(p: Pipeline, most_shift: int) -> None:
 
     by_2 = p.wire("takes_2", leads(p.digits, 2))
     digits, sticky = shifted(p.digits, p.sticky, 2, by_2)
+    window = digits[1:-1] ^ p.negative.replicate(_FRACTION_BITS + 1)
     by_1 = p.wire("takes_1", leads(digits, 1))
     digits, sticky = shifted(digits, sticky, 1, by_1)
     zero = leads(p.digits, 4)
     shift = Cat(by_1, by_2, p.by_4, p.by_8, *(getattr(p, f"by_{step}") for step in coarse))
-    half, fraction = digits[0], digits[1:-1]  # The leading one is implied.
+    half, odd = digits[0], digits[1] ^ p.negative
+    exponent = p.exponent | Const(0, (p.exponent - shift).shape())
     p.stage(
-        fraction=fraction ^ p.negative.replicate(len(fraction)),
-        # How far the true magnitude is above that fraction.
-        above_half=Mux(p.negative, ~half, half & sticky),
-        tie=half & ~sticky,
+        window=window,
+        by_1=by_1,
+        up=Mux(half & ~sticky, odd, half ^ p.negative),
         whole_ulp=p.negative & ~half & ~sticky,
-        exponent=p.exponent - shift,
+        exponent=minus(p, "exponent", exponent, shift),
         sign=Mux(p.special, p.sign, (p.sign ^ p.negative) & ~zero),
         zero=zero,
     )

@@ -3,7 +3,7 @@
 from amaranth import Cat, Const, Module, Mux
 from amaranth.lib.wiring import In, Out
 
-from mxu_hw.arithmetic.adder import add_with_carry
+from mxu_hw.arithmetic.chains import add_with_carry
 from mxu_hw.arithmetic.formats import EXPONENT_SUM_WIDTH, PRODUCT_WIDTH
 from mxu_hw.arithmetic.normaliser import TERM_WIDTH
 from mxu_hw.block import Block

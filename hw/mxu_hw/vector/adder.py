@@ -5,7 +5,8 @@ from amaranth.lib.wiring import In, Out
 
 from mxu._vector.tables import POSITION_BITS
 from mxu._vector.terms import TERM_FRACTION_BITS
-from mxu_hw.arithmetic.adder import add_with_carry, align
+from mxu_hw.arithmetic.adder import align
+from mxu_hw.arithmetic.chains import add_with_carry
 from mxu_hw.arithmetic.formats import BIAS, Fp32, width
 from mxu_hw.arithmetic.integers import exceeds
 from mxu_hw.layout import pack
