@@ -61,9 +61,14 @@ class Family:
         raise ToolError(f"yosys made a {cell_type} cell, whose {self.name} area is not known")
 
 
+_SYNTH_ECP5 = "synth_ecp5 -noflatten -nowidelut"
+
 ECP5 = Family(
     "ecp5",
-    "synth_ecp5 -noflatten -nowidelut",
+    # The eight flip-flops of a tile share one reset, so a reset of fewer is better made of LUTs.
+    f"{_SYNTH_ECP5} -run :map_ffs; "
+    "dfflegalize -cell $_DFF_?_ 01 -cell $_DFFE_??_ 01 -cell $_SDFF_?P?_ r -cell $_SDFFE_?P??_ r "
+    f"-minsrst 8; {_SYNTH_ECP5} -run map_ffs:",
     "LFE5U-85F",
     Area(83_640, 83_640, 156, 208),
     {
