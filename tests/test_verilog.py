@@ -5,18 +5,25 @@ import subprocess
 
 import numpy as np
 import pytest
+from amaranth.back import rtlil
 from amaranth.sim import Simulator
 
 from conftest import ROOT
-from mxu import Config
-from mxu._formats import bf16_bits
+from cores import ODD
+from manual import example
+from mxu import Config, golden
+from mxu._formats import bf16_bits, to_bf16
 from mxu_fpga import yowasp
 from mxu_hw import Finish, Mxu, Start
 from mxu_hw.block import SideBySide
 from mxu_hw.core.axi import AxiCore
+from mxu_hw.export.bundle import files
+from mxu_hw.export.design import Design
+from mxu_hw.export.netlist import cleaned
 from mxu_hw.unit.axi import AxiMxu
 from mxu_hw.verilog import to_verilog
 from mxu_sim import toolchain
+from mxu_sim.verilator import verilog_of
 
 
 def test_the_export_is_reproducible_standalone_verilog_2005(cli, tmp_path):
@@ -36,10 +43,10 @@ def test_the_export_is_reproducible_standalone_verilog_2005(cli, tmp_path):
 
 
 def test_the_core_exports_with_conventional_names(cli, tmp_path):
-    for seed in "1", "2":
-        cli("verilog", "--block=core", "--rows=1", "--cols=1", "-o", seed, PYTHONHASHSEED=seed)
-    text = (tmp_path / "1/mxu_core.v").read_text()
-    assert text == (tmp_path / "2/mxu_core.v").read_text()
+    design = Design(AxiCore(ODD), verilog_of(AxiCore(ODD)))
+    cli(*design.command.split()[1:], PYTHONHASHSEED="1")
+    assert all((tmp_path / "DIR" / name).read_text() == t for name, t in files(design).items())
+    text = (tmp_path / "DIR/mxu_core.v").read_text()
     assert all(
         re.fullmatch(r"mxu(_[a-z0-9]+)*", n) for n in re.findall(r"(?m)^module (\S+)\(", text)
     )
@@ -65,11 +72,12 @@ def test_the_ports_are_as_documented():
     assert ports == expected
 
 
-@pytest.mark.parametrize("top", [AxiMxu(Config(2, 2)), AxiCore(Config(1, 1))], ids=["mxu", "core"])
-def test_no_output_depends_combinationally_on_an_input(top, tmp_path):
-    (tmp_path / "mxu.v").write_text(to_verilog(top))
+@pytest.mark.parametrize("top", [AxiMxu(Config(2, 2)), AxiCore(ODD)], ids=["mxu", "core"])
+def test_there_is_no_latch_and_no_path_from_an_input_to_an_output(top, tmp_path):
+    (tmp_path / "mxu.v").write_text(cleaned(verilog_of(top)))
     script = (
-        f"read_verilog mxu.v; hierarchy -top {top.module_name}; proc; flatten; opt_clean; "
+        f"read_verilog mxu.v; hierarchy -top {top.module_name}; proc; "
+        "select -assert-none t:$*latch* t:$sr; flatten; opt_clean; "
         "splitnets; splitcells; opt_clean; "
         "select -assert-none i:* %coe* o:* %i"
     )
@@ -112,6 +120,17 @@ def test_the_unit_runs_in_amaranths_own_simulator():
     simulator.add_testbench(sink)
     simulator.run()
     assert np.uint32(got).view(np.float32).tolist() == [[19, 22], [43, 50]]
+
+
+def test_the_unit_is_a_component_of_another_design():
+    colours, rng = example("colour_converter"), np.random.default_rng(0)
+    lines = [np.array([[1.0, 1, 1], [1, 0, 0]]), rng.random((1, 3)), rng.random((20, 3))]
+    converted = colours.simulate(lines)
+    np.testing.assert_allclose(converted[0], [[1, 0, 0], [0.299, -0.169, 0.5]], atol=0.005)
+    for line, got in zip(lines, converted, strict=True):
+        expected = to_bf16(golden.matmul(line, colours.BT_601, colours.CONFIG))
+        np.testing.assert_array_equal(got, expected)
+    assert "module \\top.unit.array" in rtlil.convert(colours.ColourConverter())
 
 
 @pytest.mark.long

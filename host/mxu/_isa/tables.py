@@ -6,7 +6,7 @@
 import argparse
 import enum
 import inspect
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import MISSING
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from mxu._isa.assembly import spelled
 from mxu._isa.encoding import Field, fields_of, mnemonic
 from mxu._isa.instructions import Finish, Format, Operation, Spread, Start
 from mxu._isa.registers import Cause, Register
+from mxu._markdown import table
 
 COMMAND = "python -m mxu._isa.tables docs"
 
@@ -89,7 +90,7 @@ def _instructions() -> Iterable[str]:
         "bits, and has a constant in the rest. The address is their sum, wrapped to the constant's "
         f"width. Register 0 is always zero. Scratchpad bank n starts at n << {isa.BANK_SHIFT}."
     )
-    yield _table(
+    yield table(
         ["Opcode", "Instruction", "Queue", "Effect"],
         (
             [kind.opcode, f"[`{mnemonic(kind)}`](#{mnemonic(kind)})", _queue(kind), _doc(kind)]
@@ -102,12 +103,12 @@ def _instructions() -> Iterable[str]:
         yield f"## {mnemonic(kind)}"
         yield _doc(kind) if fields else f"{_doc(kind)} It has no fields."
         if fields:
-            yield _table(["Bits", "Field", "Values", "Default", "Meaning"], map(_field, fields))
+            yield table(["Bits", "Field", "Values", "Default", "Meaning"], map(_field, fields))
         enums |= {field.type: None for field in fields if issubclass(field.type, enum.Enum)}
     for choice in enums:
         yield f"## {choice.__name__}"
         rows = ([m.value, f"`{m.name.lower()}`", _MEANINGS[m]] for m in choice)
-        yield _table(["Value", "Name", "Meaning"], rows)
+        yield table(["Value", "Name", "Meaning"], rows)
 
 
 def _field(field: Field) -> list[object]:
@@ -125,17 +126,22 @@ def _field(field: Field) -> list[object]:
 def _registers() -> Iterable[str]:
     yield "# Registers"
     yield f"The core's AXI4-Lite port has {registers.ADDRESS_BITS} address bits."
+    yield from register_sections()
+
+
+def register_sections() -> Iterable[str]:
+    """The paragraphs that this page shares with the one that comes with the Verilog."""
     yield "## Control and status"
     yield f"Registers are {_doc(Register)}"
     rows = ([f"`{r.address:#05x}`", f"`{r.name}`", r.access, r.doc] for r in Register)
-    yield _table(["Address", "Register", "Access", "Meaning"], rows)
+    yield table(["Address", "Register", "Access", "Meaning"], rows)
     yield "## Counters"
     yield (
         f"Counters are {registers.COUNTER_BITS} bits each, read-only, and cleared by a start. The "
         "address is that of the low word, and the high word follows. `matrix_busy` and the stalls "
         "add up to `cycles`."
     )
-    yield _table(
+    yield table(
         ["Address", "Counter", "Counts"],
         (
             [f"`{registers.counter_address(name):#05x}`", f"`{name}`", doc]
@@ -144,7 +150,7 @@ def _registers() -> Iterable[str]:
     )
     yield "## Causes"
     yield _doc(Cause)
-    yield _table(["`CAUSE`", "Name", "When"], ([c.value, f"`{c.name}`", _CAUSES[c]] for c in Cause))
+    yield table(["`CAUSE`", "Name", "When"], ([c.value, f"`{c.name}`", _CAUSES[c]] for c in Cause))
 
 
 def _queue(kind: type[isa.Instruction]) -> str:
@@ -153,11 +159,6 @@ def _queue(kind: type[isa.Instruction]) -> str:
 
 def _doc(of: Any) -> str:
     return " ".join((inspect.getdoc(of) or "").split())
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    head, *body = (f"| {' | '.join(map(str, row))} |" for row in [header, *rows])
-    return "\n".join([head, "|---" * len(header) + "|", *body])
 
 
 if __name__ == "__main__":

@@ -1,0 +1,90 @@
+"""Turning the Verilog that yosys writes into a file that passes a strict lint in any design."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from mxu_hw.export.widths import NAME, signal_widths, with_explicit_widths
+
+NO_INITIAL_VALUES = "MXU_NO_INITIAL_VALUES"
+"""The macro that leaves every register and RAM unknown at power-on."""
+
+WAIVERS = {
+    "DECLFILENAME": "All the modules are in one file.",
+    "UNUSEDSIGNAL": (
+        "A struct's fields have wires of their own for waveforms, not every block reads every "
+        "field, and some carries are dropped."
+    ),
+}
+"""The warnings of Verilator's -Wall that are turned off, within this one file, and why."""
+
+_MODULE = re.compile(r"(?ms)^module (\w+)\(.*?^endmodule\n")
+_INSTANCE = re.compile(rf"(?m)^  (?P<module>\w+) (?P<name>{NAME}) \($")
+_HINT = re.compile(r"(?m)\(\* full_case = \S+ \*\) |^  \(\* init = .*\*\)\n")
+_REGISTER = re.compile(rf"(?m)^(  reg (?:signed )?(?:\[\d+:0\] )?({NAME})) = (.*);$")
+_CONTENTS = re.compile(rf"(?m)^  initial begin\n    ({NAME})\[.*\n(?:    .*\n)*  end\n")
+_ONE_HOT = re.compile(r"(?m)^    casez \(s\)$|^      \d+'b\?*1(\?*):$")
+
+
+def cleaned(verilog: str) -> str:
+    """The same logic, with its widths spelt out, its initial values optional, and `WAIVERS`."""
+    modules = {module[1]: _HINT.sub("", module[0]) for module in _MODULE.finditer(verilog)}
+    signals = {name: signal_widths(text) for name, text in modules.items()}
+
+    def apart(instance: re.Match[str]) -> str:
+        """Verilator objects to an instance that has the name of a signal inside it."""
+        kind, name = instance["module"], instance["name"]
+        return f"  {kind} {name}_i (" if name in signals.get(kind, ()) else instance[0]
+
+    waivers = [f"// {why}\n/* verilator lint_off {rule} */" for rule, why in WAIVERS.items()]
+    texts = (
+        _with_optional_initial_values(with_explicit_widths(_ONE_HOT.sub(_by_bit, text)))
+        for text in modules.values()
+    )
+    body = (_INSTANCE.sub(apart, text) for text in texts)
+    lines = ["/* verilator lint_save */", *waivers, "", *body, "/* verilator lint_restore */"]
+    return "\n".join(lines) + "\n"
+
+
+def prefixed(verilog: str, prefix: str) -> str:
+    """With `prefix` before the name of each module that it defines. Primitives keep theirs."""
+    defined = set(re.findall(r"(?m)^module (\w+)\(", verilog))
+    verilog = _INSTANCE.sub(lambda i: f"  {prefix * (i[1] in defined)}{i[0].lstrip()}", verilog)
+    return re.sub(r"(?m)^module ", f"module {prefix}", verilog)
+
+
+def instances(verilog: str, top: str) -> Counter[str]:
+    """How many copies of each module there are in all of `top`."""
+    children = {
+        module[1]: Counter(kind for kind, _ in _INSTANCE.findall(module[0]))
+        for module in _MODULE.finditer(verilog)
+    }
+    totals: Counter[str] = Counter()
+
+    def visit(module: str, copies: int) -> None:
+        for kind, count in children.get(module, {}).items():
+            totals[kind] += copies * count
+            visit(kind, copies * count)
+
+    visit(top, 1)
+    return totals
+
+
+def _by_bit(line: re.Match[str]) -> str:
+    """A one-hot multiplexer as `case (1'b1)`, since its patterns in a `casez` overlap."""
+    return "    case (1'b1)" if line[1] is None else f"      s[{len(line[1])}]:"
+
+
+def _with_optional_initial_values(module: str) -> str:
+    def contents(block: re.Match[str]) -> str:
+        is_ram = re.search(rf"(?m)^ +{re.escape(block[1])}\[.*\] <= ", module)
+        return _optional([block[0]]) if is_ram else block[0]
+
+    module = _CONTENTS.sub(contents, module)
+    values = [f"  initial {name} = {value};\n" for _, name, value in _REGISTER.findall(module)]
+    body = _REGISTER.sub(r"\1;", module).removesuffix("endmodule\n")
+    return f"{body}{_optional(values) if values else ''}endmodule\n"
+
+
+def _optional(lines: Iterable[str]) -> str:
+    return f"`ifndef {NO_INITIAL_VALUES}\n{''.join(lines)}`endif\n"
