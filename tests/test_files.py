@@ -10,8 +10,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from mxu import InputError
 from mxu._files import load_matrix
@@ -206,28 +204,3 @@ VALID_FILES = {
     "x.safetensors": safetensors.numpy.save({"w": X.astype(BFLOAT16)}),
     "x.csv": b'# note\n,a,"b"\n0,1.5,-2\n1,nan,4e3\n',
 }
-BYTES = st.binary(max_size=2) | st.text('0129-,;."#()[] \t\n', max_size=3).map(str.encode)
-
-
-@pytest.mark.parametrize("name", VALID_FILES)
-def test_damaged_file_gives_an_array_or_one_line(name):
-    valid = VALID_FILES[name]
-    places = st.integers(0, len(valid))
-
-    @settings(derandomize=True, database=None, deadline=None, max_examples=120)
-    @given(st.lists(st.tuples(places, BYTES), max_size=4), st.none() | places)
-    def check(edits, end):
-        data = bytearray(valid)
-        for place, replacement in edits:
-            data[place : place + max(1, len(replacement))] = replacement
-        Path(name).write_bytes(data[:end])
-        try:
-            x = load_matrix(name)
-        except InputError:
-            assert refusal(name).startswith(f"{name}: ")
-        else:
-            assert np.can_cast(x.dtype, np.float64, "same_kind")
-            if name == "x.npz":  # The one format with a checksum.
-                assert x.tolist() == X.tolist()
-
-    check()

@@ -153,6 +153,8 @@ class Decoder:
 
 
 def _decode(encoded: bytes) -> bytes | None:
+    if len(encoded) > LONGEST_FRAME + 1:
+        return None
     runs, start = [], 0
     while start < len(encoded):
         runs.append(encoded[start + 1 : start + encoded[start]])
