@@ -178,9 +178,9 @@ def test_the_command_goes_both_ways(command, capsys, encoding):
         ("bad.s -o out", "bad.s: line 2"),
         ("code.bin -o out", "add --disassemble"),
         ("--disassemble good.s", "not a multiple of 32"),
-        ("good.s -o good.s", "also the input"),
-        ("good.s -o .", "not a regular file"),
-        ("good.s -o absent/out", "cannot write it"),
+        ("good.s -o good.s", "also an input"),
+        ("good.s -o .", "is a folder"),
+        ("good.s -o absent/out", "does not exist"),
     ],
 )
 def test_the_command_refuses(command, line, message):

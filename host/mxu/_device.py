@@ -6,14 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import metadata
 from numbers import Integral, Real
-from pathlib import Path
 from typing import Any, Self
 
 from numpy.typing import ArrayLike, DTypeLike
 
 from mxu._config import Config, require_config, shown
 from mxu._errors import InputError
-from mxu._files import check_writable, replacing
+from mxu._files import as_path, check_writable, replacing
 from mxu._formats import BFLOAT16
 from mxu._graph import arithmetic, functions
 from mxu._graph.primitives import to_bf16
@@ -139,7 +138,7 @@ class Device:
     @contextmanager
     def timeline(self, path: str | os.PathLike[str]) -> Iterator[None]:
         """Write the queues' work, in the calls made meanwhile, to a file for ui.perfetto.dev."""
-        target = check_writable(Path(path))
+        target = check_writable(as_path(path))
         with recording(self) as runs:
             yield
         with replacing(target) as file:
@@ -218,7 +217,7 @@ def find_device(name: str) -> metadata.EntryPoint:
     """Devices register as entry points, so that this package imports none of their tools."""
     known = {entry.name: entry for entry in metadata.entry_points(group="mxu.devices")}
     if not isinstance(name, str) or name.partition(":")[0] not in known:
-        raise InputError(f"no device is called {name!r}; there is: {', '.join(sorted(known))}")
+        raise InputError(f"no device is called {shown(name)}; there is: {', '.join(sorted(known))}")
     return known[name.partition(":")[0]]
 
 

@@ -12,6 +12,8 @@ from mxu._formats import BFLOAT16, Floats, to_bf16, to_fp32
 
 MAX_ELEMENTS = 1 << 28
 """The most values in any one matrix, the result included (1 GiB as fp32), or along one side."""
+MAX_AXES = 32
+"""As many as numpy broadcasts."""
 
 
 class Shapes(NamedTuple):
@@ -112,6 +114,8 @@ def real_array(x: object, name: str) -> NDArray[Any]:
     if array.dtype.kind in "OMm" or not np.can_cast(array.dtype, np.float64, "same_kind"):
         raise InputError(f"{name} holds {array.dtype} values, not real numbers")
     check_size(array.size, name)
+    if array.ndim > MAX_AXES:
+        raise InputError(f"{name} has {array.ndim} axes; the limit is {MAX_AXES}")
     if max(array.shape, default=0) > MAX_ELEMENTS:  # An empty array can still have a huge side.
         raise InputError(f"{name} has shape {array.shape}; the limit is {MAX_ELEMENTS:,} a side")
     if np.ma.is_masked(x):

@@ -5,7 +5,6 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from mxu._compiler.program import Program
 from mxu._compiler.stages import DeviceStage
 from mxu._config import Config
 from mxu._device import Device, recording, session_of
+from mxu._files import as_path
 from mxu._isa.instructions import Matmul, Queue, Transfer
 from mxu._memory import bytes_per_cycle
 from mxu._runtime.array import Array, require_own
@@ -93,7 +93,7 @@ class Report:
         """Draw the roofline into a .png, .svg or .pdf file. It needs the extra "plot"."""
         from mxu._roofline import draw
 
-        draw(self, Path(path))
+        draw(self, as_path(path))
 
 
 def profile(device: Device, runner: Runner, inputs: Sequence[Given]) -> Report:

@@ -1,5 +1,7 @@
 """Assemble a program for the core, or disassemble one.
 
+The file may have 64 MiB.
+
 examples:
   mxu asm program.s -o program.bin
   mxu asm --disassemble program.bin
@@ -10,7 +12,7 @@ import sys
 from pathlib import Path
 
 from mxu import InputError, isa
-from mxu._files import replacing
+from mxu._files import check_apart, check_writable, replacing
 from mxu._files._messages import naming
 
 _MOST_BYTES = 1 << 26
@@ -36,14 +38,10 @@ def run(args: argparse.Namespace) -> int:
     if args.output is None:
         sys.stdout.write(result.decode())
         return 0
-    with naming(args.output, "write"):
-        target = args.output.resolve()
-        if target.exists() and not target.is_file():
-            raise InputError("it is not a regular file")
-        if target == args.file.resolve():
-            raise InputError("it is also the input")
-        with replacing(target) as file:
-            file.write(result)
+    check_apart(args.output, [args.file])
+    target = check_writable(args.output)
+    with naming(args.output, "write"), replacing(target) as file:
+        file.write(result)
     print(f"wrote {args.output}")
     return 0
 

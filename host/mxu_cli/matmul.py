@@ -1,7 +1,7 @@
 """Multiply two matrices from files on a device: Y = A·W (+ C).
 
 A, W and C are .npy, .npz, .safetensors or CSV files. FILE:TENSOR names one array of several,
-[0:128] takes a slice, and .T transposes.
+[0:128] takes a slice, and .T transposes. A matrix may have 2**28 values, and a CSV file 64 MiB.
 
 examples:
   mxu matmul a.csv w.csv

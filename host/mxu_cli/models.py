@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser, device_help: str) -> None:
         "--input",
         action="append",
         default=[],
-        type=_named_file,
+        type=named_file,
         metavar="NAME=FILE",
         help="an input, from .npy, .npz, .safetensors or CSV; once for each",
     )
@@ -80,7 +80,8 @@ def read_inputs(args: argparse.Namespace, interface: Interface) -> dict[str, NDA
     }
 
 
-def _named_file(text: str) -> tuple[str, str]:
+def named_file(text: str) -> tuple[str, str]:
+    """An argparse type."""
     name, _, spec = text.partition("=")
     if not name or not spec:
         raise argparse.ArgumentTypeError(f"must be NAME=FILE, not {quote(text)}")

@@ -70,7 +70,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("for an ONNX model, as in mxu compile").add_argument
     for name, pair, metavar, meaning in (
         ("shape", models.named_sizes, "NAME=1,128", "an input's shape, or a dimension's size"),
-        ("input", models._named_file, "NAME=FILE", "an example of an input"),
+        ("input", models.named_file, "NAME=FILE", "an example of an input"),
     ):
         add(f"--{name}", type=pair, action="append", default=[], metavar=metavar, help=meaning)
     add("--allow-host", action="store_true", help="leave unsupported operators to the host")

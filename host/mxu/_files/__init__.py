@@ -1,6 +1,6 @@
 """Matrices in files: .npy, .npz, .safetensors and CSV. docs/files.md is the reference."""
 
-from mxu._files._read import file_of, is_text, load_matrix
+from mxu._files._read import as_path, file_of, is_text, load_matrix
 from mxu._files._write import (
     check_apart,
     check_arrays_output,
@@ -12,6 +12,7 @@ from mxu._files._write import (
 )
 
 __all__ = [
+    "as_path",
     "check_apart",
     "check_arrays_output",
     "check_output",

@@ -42,6 +42,13 @@ def is_number(cell: str) -> bool:
     return bool(_POINT.matches(cell) or _COMMA.matches(cell))
 
 
+def readings(cell: str) -> tuple[float | None, ...]:
+    """The cell's value with a decimal point, and with a decimal comma, where it has one."""
+    return tuple(
+        float(cell.translate(n.plain)) if n.matches(cell) else None for n in (_POINT, _COMMA)
+    )
+
+
 def parse_numbers(rows: list[Row], separator: str) -> NDArray[np.float64]:
     """The matrix that the rows spell, or an error that points to the first doubtful cell."""
     plain = _find_notation(rows, separator).plain

@@ -1,5 +1,6 @@
 """Finding a matrix's file and handing it to the reader for its format."""
 
+import os
 import stat
 from collections.abc import Collection
 from pathlib import Path
@@ -44,6 +45,14 @@ def file_of(spec: str) -> Path:
 def is_text(spec: str) -> bool:
     """Whether `load_matrix` would read a table, which has no dtype or rank of its own."""
     return _READERS.get(file_of(spec).suffix.lower()) is read_text
+
+
+def as_path(path: object) -> Path:
+    """What a user gave as a file's name."""
+    name = os.fspath(path) if isinstance(path, os.PathLike) else path
+    if not isinstance(name, str):
+        raise InputError(f"path must name a file, and not be a {type(name).__name__}")
+    return Path(name)
 
 
 def check_input(path: Path, extensions: Collection[str] | None = None) -> None:

@@ -42,6 +42,9 @@ def find_table(rows: list[Row]) -> tuple[list[Row], list[str]]:
         notes.append("skipped the first column as row labels")
     elif len(header) != len(rows[0].cells):
         notes += _check_numbering(rows)
+    elif worded := _columns_of_words(rows):
+        rows = [Row(r.line, [x for n, x in enumerate(r.cells) if n not in worded]) for r in rows]
+        notes.append(f"skipped the column {quote(', '.join(header[n] for n in worded))} as text")
     # pandas writes NaN as an empty cell, so no row or column of them may vanish unannounced.
     if margin or open_ended:
         notes.append("skipped empty columns at the edge")
@@ -87,6 +90,19 @@ def _has_row_labels(header: list[str], rows: list[Row]) -> bool:
             "remove it if it is row numbers, else remove the header"
         )
     return False
+
+
+def _columns_of_words(rows: list[Row]) -> list[int]:
+    """Names or remarks. One word among numbers is a mistake, and so may be a word in a lone row."""
+    if len(rows) < 2 or len({len(row.cells) for row in rows}) > 1:
+        return []
+    columns = zip(*(row.cells for row in rows), strict=True)
+    return [n for n, cells in enumerate(columns) if all(map(_is_name, cells))]
+
+
+def _is_name(cell: str) -> bool:
+    """Unlike a value that is spoilt by a sign or a unit, such as $5 or 3kg."""
+    return cell[:1].isalpha() and _is_label(cell)
 
 
 def _check_numbering(rows: list[Row]) -> list[str]:

@@ -27,6 +27,7 @@ _PLAIN = str.maketrans(
 )
 # A spreadsheet's #N/A or #DIV/0! is a bad value; as a comment it would drop a row unseen.
 _COMMENT = re.compile(r"(?<!\S)#(?!N/A|NV\b|[A-Z/0]+[!?]|#*[,;\t][-+.\d]).*")
+_FENCE = re.compile(r"```[a-z]*")
 _WORD = re.compile(r"[^\W\d]{2}")
 _NOT_FINITE = re.compile("nan|inf(?:inity)?", re.IGNORECASE)
 
@@ -36,14 +37,19 @@ def read_text(path: Path, rest: str) -> NDArray[np.float64]:
     steps = parse_selection(rest)
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(f"the limit for CSV is {MAX_TEXT_BYTES >> 20} MiB; save it as .npy")
-    text = _decode(path.read_bytes()).translate(_PLAIN)
-    lines = [_COMMENT.sub("", line) if "#" in line else line for line in text.splitlines()]
+    lines = [_COMMENT.sub("", line) if "#" in line else line for line in read_lines(path)]
     separator = _find_separator(lines)
-    rows, notes = find_table(_split(lines, separator))
+    rows, notes = find_table(split_cells(lines, separator))
     x = select(parse_numbers(rows, separator), steps)
     if notes:
         print(about(path, "; ".join(notes)), file=sys.stderr)
     return x
+
+
+def read_lines(path: Path) -> list[str]:
+    """In any common encoding, with typographic signs made plain. Markdown's fences are blank."""
+    lines = _decode(path.read_bytes()).translate(_PLAIN).splitlines()
+    return ["" if _FENCE.fullmatch(line) else line for line in lines]
 
 
 def _decode(data: bytes) -> str:
@@ -85,7 +91,7 @@ def _find_separator(lines: list[str]) -> str:
     return ";" if ";" in sample and "," not in sample else ","
 
 
-def _split(lines: list[str], separator: str) -> list[Row]:
+def split_cells(lines: list[str], separator: str) -> list[Row]:
     """Every line that is not blank, without the empty cells at its end."""
     reader = csv.reader((f"{x}\n" for x in lines), delimiter=separator, skipinitialspace=True)
     rows = []

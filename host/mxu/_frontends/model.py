@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from mxu._config import shown
 from mxu._device import Device, session_of
 from mxu._errors import InputError
-from mxu._files import check_writable
+from mxu._files import as_path, check_writable
 from mxu._files._messages import about, quote
 from mxu._frontends import stored
 from mxu._frontends.common import CompileCache
@@ -187,9 +187,3 @@ def run_and_report(
         compiled, runner, arguments, sizes = model._prepared(inputs)
         outputs, report = profiled(model._device, runner, arguments)
         return compiled.results(outputs, sizes), report
-
-
-def as_path(path: object) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"path must name a file, and not be a {type(path).__name__}")
-    return Path(path)

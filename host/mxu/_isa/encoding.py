@@ -53,7 +53,18 @@ def mnemonic(kind: type[Instruction]) -> str:
 
 
 def encode(instructions: Iterable[Instruction]) -> bytes:
-    return b"".join(map(_encode_one, instructions))
+    return b"".join(map(_encode_one, listed(instructions)))
+
+
+def listed(instructions: Iterable[Instruction]) -> list[Instruction]:
+    """Refuse anything but some instructions."""
+    if isinstance(instructions, str | bytes) or not isinstance(instructions, Iterable):
+        raise InputError(f"a program is a list of instructions, not {shown(instructions)}")
+    program = list(instructions)
+    for pc, item in enumerate(program):
+        if not isinstance(item, INSTRUCTIONS):
+            raise InputError(f"item {pc} of the program is no instruction: {shown(item)}")
+    return program
 
 
 @lru_cache(maxsize=1 << 14)

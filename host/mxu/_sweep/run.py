@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from mxu._config import shown
 from mxu._errors import InputError
+from mxu._files import as_path
 from mxu._files._messages import about, quote
-from mxu._frontends.model import as_path
 from mxu._runtime.session import utilization
 from mxu._sweep import workloads
 from mxu._sweep.grid import Design, Point, points_of

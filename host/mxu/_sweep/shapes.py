@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from mxu._errors import InputError
 from mxu._files._messages import about, naming, quote
-from mxu._files._numbers import _COMMA, _POINT, Row
+from mxu._files._numbers import Row, readings
 from mxu._files._read import check_input
-from mxu._files._text import _PLAIN, _decode, _split
+from mxu._files._text import read_lines, split_cells
 from mxu._operands import MAX_ELEMENTS
 
 EXTENSIONS = ".csv", ".tsv", ".txt"
@@ -39,16 +39,6 @@ class _Header(NamedTuple):
     name: int | None
 
 
-def read_lines(path: Path) -> list[str]:
-    return _decode(path.read_bytes()).translate(_PLAIN).splitlines()
-
-
-def readings(cell: str) -> tuple[float | None, ...]:
-    return tuple(
-        float(cell.translate(n.plain)) if n.matches(cell) else None for n in (_POINT, _COMMA)
-    )
-
-
 def read_shapes(path: Path) -> list[Gemm]:
     """Whatever is left out is named on standard error."""
     with naming(path, "read"):
@@ -75,7 +65,7 @@ def read_shapes(path: Path) -> list[Gemm]:
 def _find_header(lines: list[str]) -> tuple[_Header, list[Row]]:
     """The header shows the separator too, which layers' names would only obscure."""
     for separator in _SEPARATORS:
-        rows = [row for row in _split(lines, separator) if row.cells]
+        rows = [row for row in split_cells(lines, separator) if row.cells]
         for n, row in enumerate(rows):
             if separator == " ":  # "Layer name" and numpy's "# M N K" have a word too many.
                 row = row._replace(cells=_joined(row.cells))

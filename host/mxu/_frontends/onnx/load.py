@@ -6,9 +6,10 @@ from dataclasses import replace
 from functools import partial
 
 from mxu._device import Device, session_of
+from mxu._files import as_path
 from mxu._frontends.common import require
 from mxu._frontends.interface import checked_buckets
-from mxu._frontends.model import Model, as_path
+from mxu._frontends.model import Model
 
 
 def load_onnx(
