@@ -81,7 +81,7 @@ def test_every_help_has_examples_that_are_understood(module):
     name = module.__name__.rpartition(".")[2].replace("_", "-")
     text = succeeds(f"{name} --help").replace("\\\n", "")
     examples = re.findall(rf"(?m)^  mxu ({name}\b[^|&>\n]*)", text)
-    assert examples or name == "doctor"
+    assert examples
     for example in examples:
         _parser().parse_args(shlex.split(example, comments=True))
 

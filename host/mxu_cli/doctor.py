@@ -1,4 +1,9 @@
-"""Show which tools were found, and how to get the rest."""
+"""Show which tools were found, and how to get the rest.
+
+examples:
+  mxu doctor
+  mxu doctor --install
+"""
 
 import argparse
 import json
