@@ -13,7 +13,10 @@ from mxu_hw.ram import Ram
 
 
 class Fifo(Block):
-    """Holds `depth` items, a power of two, and one more on offer. An item takes two cycles."""
+    """Holds `depth` items, a power of two, and one more on offer. An item takes two cycles.
+
+    A place is free two cycles after its item left it, so `outgoing.ready` has little to drive.
+    """
 
     def __init__(self, width: int, depth: int) -> None:
         self.width, self.depth = width, depth
@@ -23,26 +26,26 @@ class Fifo(Block):
 
     def build(self, m: Module) -> None:
         ram = add(m, "ram", Ram(self.width, self.depth))
-        head, tail = Signal(range(self.depth)), Signal(range(self.depth))
-        stored = Signal(range(self.depth + 1))
+        # The pointers have a spare bit, which tells a full RAM from an empty one.
+        head, tail = Signal(range(2 * self.depth)), Signal(range(2 * self.depth))
+        stored, popped = Signal(range(self.depth + 1)), Signal()
         advance = self.outgoing.ready | ~self.outgoing.valid
-        push, pop = fires(self.incoming), advance & stored.any()
+        push, pop = fires(self.incoming), advance & (head != tail)
         m.d.comb += [
             self.incoming.ready.eq(~stored[-1]),
             ram.write.eq(push),
-            ram.write_address.eq(head),
+            ram.write_address.eq(head[:-1]),
             ram.write_data.eq(self.incoming.payload),
             ram.read.eq(advance),
-            ram.read_address.eq(tail),
+            ram.read_address.eq(tail[:-1]),
             self.outgoing.payload.eq(ram.read_data),
         ]
-        track(m, stored, up=push, down=pop)
+        track(m, stored, up=push, down=popped)
+        m.d.sync += [popped.eq(pop), self.outgoing.valid.eq(~advance | (head != tail))]
         with m.If(push):
             m.d.sync += head.eq(head + 1)
         with m.If(pop):
             m.d.sync += tail.eq(tail + 1)
-        with m.If(advance):
-            m.d.sync += self.outgoing.valid.eq(stored.any())
 
 
 class Skid(Block):
@@ -55,18 +58,22 @@ class Skid(Block):
         super().__init__({"incoming": In(items), "outgoing": Out(items)})
 
     def build(self, m: Module) -> None:
-        waiting = Signal()
+        # `waiting` steers every bit of the payload, so its inverse has a register of its own.
+        waiting, vacant = Signal(), Signal(init=1)
         parked = Signal(self.width, reset_less=True)
         offered = Signal(self.width, reset_less=True)
-        m.d.comb += [self.incoming.ready.eq(~waiting), self.outgoing.payload.eq(offered)]
+        stalled = self.outgoing.valid & ~self.outgoing.ready
+        upcoming = ~vacant | self.incoming.valid
+        m.d.comb += [self.incoming.ready.eq(vacant), self.outgoing.payload.eq(offered)]
+        m.d.sync += [
+            self.outgoing.valid.eq(stalled | upcoming),
+            waiting.eq(stalled & upcoming),
+            vacant.eq(~(stalled & upcoming)),
+        ]
         with m.If(~waiting):
-            m.d.sync += [parked.eq(self.incoming.payload), waiting.eq(self.incoming.valid)]
-        with m.If(self.outgoing.ready | ~self.outgoing.valid):
-            m.d.sync += [
-                self.outgoing.valid.eq(waiting | self.incoming.valid),
-                offered.eq(Mux(waiting, parked, self.incoming.payload)),
-                waiting.eq(0),
-            ]
+            m.d.sync += parked.eq(self.incoming.payload)
+        with m.If(~stalled):
+            m.d.sync += offered.eq(Mux(waiting, parked, self.incoming.payload))
 
 
 def new_stream(name: str, shape: ShapeLike) -> Any:

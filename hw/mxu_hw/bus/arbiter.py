@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from mxu_hw.block import Block, add
 from mxu_hw.bus.axi import axi
-from mxu_hw.streams import Fifo
+from mxu_hw.streams import Fifo, feeding, fires
 
 IN_FLIGHT = 33
 """Bursts in each direction: all of the core's, and one of the link's."""
@@ -57,22 +57,18 @@ def _merge(
 ) -> None:
     """Join two address channels. The turn rests with the core, which so loses no cycle."""
     links_turn = Signal(name=f"{name}_links_turn")
-    free = ~merged.valid | merged.ready
+    out = feeding(m, name, merged)
     room = Cat(queue.incoming.ready for queue in queues).all()
-    offered = Mux(links_turn, link.valid, core.valid)
-    m.d.comb += [core.ready.eq(free & room & ~links_turn), link.ready.eq(free & room & links_turn)]
+    m.d.comb += [
+        core.ready.eq(out.ready & room & ~links_turn),
+        link.ready.eq(out.ready & room & links_turn),
+        out.valid.eq(room & Mux(links_turn, link.valid, core.valid)),
+        out.payload.eq(Mux(links_turn, link.payload, core.payload)),
+    ]
     for queue in queues:
-        m.d.comb += [
-            queue.incoming.valid.eq(free & room & offered),
-            queue.incoming.payload.eq(links_turn),
-        ]
-    with m.If(free):
-        m.d.sync += [
-            merged.valid.eq(room & offered),
-            merged.payload.eq(Mux(links_turn, link.payload, core.payload)),
-        ]
-        with m.If(room):
-            m.d.sync += links_turn.eq(link.valid & ~links_turn)
+        m.d.comb += [queue.incoming.valid.eq(fires(out)), queue.incoming.payload.eq(links_turn)]
+    with m.If(out.ready & room):
+        m.d.sync += links_turn.eq(link.valid & ~links_turn)
 
 
 def _route(

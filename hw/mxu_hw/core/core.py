@@ -1,6 +1,6 @@
 """The core, put together: starting a program, and stopping it whatever it does."""
 
-from amaranth import Cat, ClockDomain, ClockSignal, Module, Mux, ResetSignal, Signal, Value
+from amaranth import Cat, ClockDomain, ClockSignal, Module, Mux, Signal, Value
 from amaranth.lib.wiring import In, Out, connect, flipped
 from amaranth.utils import exact_log2
 
@@ -46,9 +46,9 @@ class Core(Block):
         )
 
     def build(self, m: Module) -> None:
-        running = Signal()
+        running, stopped = Signal(), Signal(init=1)
         m.domains.program = program = ClockDomain(local=True)
-        m.d.comb += [program.clk.eq(ClockSignal()), program.rst.eq(ResetSignal() | ~running)]
+        m.d.comb += [program.clk.eq(ClockSignal()), program.rst.eq(stopped)]
         registers = add(m, "registers", Registers(self.config))
         engine = add(m, "engine", Engine(self.config), domain="program")
         port = add(m, "port", Port(self.config.bus_bits))
@@ -72,16 +72,19 @@ class Core(Block):
             port.pages.eq(pages),
             registers.busy.eq(self.busy | registers.start),
             self.irq.eq(registers.irq),
-            self.trace.eq(engine.trace),
+            self.trace.eq(Mux(running, engine.trace, 0)),
         ]
 
         stuck = self._watchdog(m, registers.patience, engine.active)
         cause = Mux(stuck, Cause.DEADLOCK, Mux(registers.abort, Cause.ABORTED, Cause.NONE))
+        goes_on = (
+            registers.start | running & (engine.cause == Cause.NONE) & ~stuck & ~registers.abort
+        )
+        m.d.sync += [running.eq(goes_on), stopped.eq(~goes_on)]
         with m.If(registers.start):
-            m.d.sync += [running.eq(1), self.busy.eq(1), registers.cause.eq(Cause.NONE)]
+            m.d.sync += [self.busy.eq(1), registers.cause.eq(Cause.NONE)]
         with m.Elif(running):
             m.d.sync += [
-                running.eq((engine.cause == Cause.NONE) & ~stuck & ~registers.abort),
                 registers.cause.eq(Mux(engine.cause == Cause.NONE, cause, engine.cause)),
                 registers.pc.eq(Mux(engine.pc < engine.entry, 0, engine.pc - engine.entry)),
             ]

@@ -1,6 +1,9 @@
 """The performance counters."""
 
-from amaranth import Array, Module, Mux, Signal
+from functools import reduce
+from operator import or_
+
+from amaranth import Module, Mux, Signal
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
@@ -42,21 +45,25 @@ class Counters(Block):
     def build(self, m: Module) -> None:
         count = len(COUNTERS)
         turn = Signal(range(count))
+        token = Signal(count, init=1)  # `turn`, one-hot.
         first_round = Signal(init=1)
-        m.d.sync += turn.eq(Mux(self.clear | (turn == count - 1), 0, turn + 1))
-        m.d.sync += first_round.eq(self.clear | first_round & (turn != count - 1))
+        m.d.sync += [
+            turn.eq(Mux(self.clear | token[-1], 0, turn + 1)),
+            token.eq(Mux(self.clear, 1, token.rotate_left(1))),
+            first_round.eq(self.clear | first_round & ~token[-1]),
+        ]
 
         recent = []
         for number, name in enumerate(COUNTERS):
             gain = self.events[name]
             own = Signal(len(gain) + count.bit_length(), name=f"recent_{name}")
-            m.d.sync += own.eq(Mux(self.clear, 0, Mux(turn == number, 0, own) + gain))
-            recent.append(own)
+            m.d.sync += own.eq(Mux(self.clear, 0, Mux(token[number], 0, own) + gain))
+            recent.append(Mux(token[number], own, 0))
 
         ram = add(m, "totals", Ram(COUNTER_BITS, count))
         gained = Signal(max(map(len, recent)), reset_less=True)
         earlier = Mux(taps(m, "first_round", first_round, 1)[1], 0, ram.read_data)
-        m.d.sync += [gained.eq(Array(recent)[turn]), self.total.eq(earlier + gained)]
+        m.d.sync += [gained.eq(reduce(or_, recent)), self.total.eq(earlier + gained)]
         m.d.comb += [
             self.number.eq(taps(m, "turn", turn, 2, reset=True)[2]),
             ram.read.eq(1),

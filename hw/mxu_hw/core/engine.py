@@ -20,7 +20,8 @@ from mxu_hw.core.scratchpad import Scratchpad
 from mxu_hw.core.sequencer import Sequencer
 from mxu_hw.core.transfers import Loader, Storer
 from mxu_hw.core.vector import VectorUnit
-from mxu_hw.streams import buffered, feeding, fires, forward, new_stream, offer
+from mxu_hw.reset import add_with_late_reset
+from mxu_hw.streams import buffered, fires, forward, new_stream, offer
 
 
 class Trace(data.Struct):
@@ -55,11 +56,11 @@ class Engine(Block):
     def build(self, m: Module) -> None:
         config = self.config
         sequencer = add(m, "sequencer", Sequencer(config))
-        queues = add(m, "queues", Queues(config))
-        load = add(m, "load", Loader(config))
-        matrix = add(m, "matrix", Matrix(config))
-        vector = add(m, "vector", VectorUnit(config))
-        store = add(m, "store", Storer(config))
+        queues = add_with_late_reset(m, "queues", Queues(config))
+        load = add_with_late_reset(m, "load", Loader(config))
+        matrix = add_with_late_reset(m, "matrix", Matrix(config))
+        vector = add_with_late_reset(m, "vector", VectorUnit(config))
+        store = add_with_late_reset(m, "store", Storer(config))
         m.d.comb += [
             sequencer.entry.eq(self.entry),
             sequencer.pages.eq(self.pages),
@@ -69,10 +70,8 @@ class Engine(Block):
             name = queue.name.lower()
             connect(m, getattr(sequencer, name), getattr(queues, f"to_{name}"))
             connect(m, getattr(queues, name), unit.work)
-            m.d.sync += [
-                self.trace.started[queue].eq(fires(unit.work.jobs)),
-                self.trace.finished[queue].eq(unit.work.finished),
-            ]
+            m.d.comb += self.trace.started[queue].eq(unit.work.taken)
+            m.d.sync += self.trace.finished[queue].eq(unit.work.finished)
 
         # In order of priority. Loads lead, so that the bus never waits for a bank.
         readers = {"w": matrix.w, "c": matrix.c, "a": matrix.a, "store": store.scratchpad}
@@ -110,7 +109,7 @@ class Engine(Block):
 
     def _share_reads(self, m: Module, fetch: Any, load: Any) -> None:
         """Fetches go first. Data comes back in order, so a queue says whose each burst is."""
-        address, r = feeding(m, "read_address", self.bus.ar), self.bus.r
+        address, r = self.bus.ar, self.bus.r
         asked = new_stream("asked", data.StructLayout({"fetch": 1}))
         owner = buffered(m, "owner", asked, 2 * BURSTS_IN_FLIGHT)  # So it is never full.
         offer(m, asked, fires(address), fetch=fetch.ar.valid)

@@ -54,7 +54,7 @@ class Fetch(Block):
             tags.write_data.eq(pc.tag),
         ]
 
-        outside, line_present = Signal(), Signal()
+        outside, line_present, requesting = Signal(), Signal(), Signal()
         page = pc.as_value()[exact_log2(PAGE_BYTES // INSTRUCTION_BYTES) :]
         m.d.sync += [
             outside.eq(page >= self.pages),
@@ -77,6 +77,7 @@ class Fetch(Block):
                 with m.If(outside | line_present & (tags.read_data == pc.tag)):
                     m.next = "offer"
                 with m.Elif(self.instructions.ready):
+                    m.d.sync += requesting.eq(1)
                     m.next = "request"
                 follow_jump()
             with m.State("offer"):
@@ -85,7 +86,7 @@ class Fetch(Block):
                     m.next = "read"
                 follow_jump()
             with m.State("request"), m.If(self.bus.ar.ready):
-                m.d.sync += present.bit_select(pc.line, 1).eq(1)
+                m.d.sync += [present.bit_select(pc.line, 1).eq(1), requesting.eq(0)]
                 m.next = "fill"
             with m.State("fill"), m.If(self.bus.r.valid):
                 m.d.sync += beat.eq(beat + 1)
@@ -95,12 +96,12 @@ class Fetch(Block):
                     m.next = "read"
 
         line_address = Cat(pc.line, pc.tag).shift_left(exact_log2(PROGRAM_ALIGNMENT))
-        offer(m, self.bus.ar, fsm.ongoing("request"), addr=line_address, len=beats - 1)
+        offer(m, self.bus.ar, requesting, addr=line_address, len=beats - 1)
         bits = self._storage(m, pc, beat)
         offer(m, self.instructions, fsm.ongoing("offer"), bits=bits, pc=pc, fault=fault)
         m.d.comb += [
             self.bus.r.ready.eq(1),
-            self.waiting.eq(fsm.ongoing("request") | fsm.ongoing("fill")),
+            self.waiting.eq(requesting | fsm.ongoing("fill")),
         ]
 
     def _storage(self, m: Module, pc: data.View, beat: Signal) -> Cat:

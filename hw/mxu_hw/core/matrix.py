@@ -18,6 +18,7 @@ from mxu_hw.core.reader import Reader
 from mxu_hw.core.scratchpad import read_port, write_port
 from mxu_hw.core.tiler import Tiler
 from mxu_hw.delay import taps
+from mxu_hw.layout import pack
 from mxu_hw.nest import Nest
 from mxu_hw.streams import buffered, fires, forward, new_stream, offer, track
 from mxu_hw.unit.mxu import Mxu
@@ -101,39 +102,47 @@ class Matrix(Block):
 
     def _write_results(self, m: Module, patches: Any, results: Any) -> Value:
         """Returns a pulse for each job's last write."""
-        patch, ready = patches.payload, results.valid & self.y.ready
+        # The buffer keeps the banks' arbitration away from the array's results.
+        out = new_stream("y", data.StructLayout({"write": self.y.p.shape(), "ends_job": 1}))
+        writing = buffered(m, "writing", out)
+        m.d.comb += [
+            self.y.valid.eq(writing.valid),
+            self.y.payload.eq(writing.p.write),
+            writing.ready.eq(self.y.ready),
+        ]
+
+        patch, ready = patches.payload, results.valid & out.ready
         levels = {"piece": (patch.words, self._piece), "row": (patch.rows, 1)}
         nest = Nest(m, "y_rows", patches.valid, ready, **levels)
         piece, wide = nest["piece"], results.p.data.as_value()
         fp32 = Mux(piece.first, wide, wide[self._piece * WORD_BITS :])
         bf16 = Cat(lane[WORD_BITS:] for lane in results.p.data)
-        offer(
-            m,
-            self.y,
-            nest.valid & results.valid,
+        write = pack(
+            self.y.p.shape(),
             place=stepping(nest, "place", patch.place, piece=self._piece, row=patch.stride),
             data=Mux(nest.hold("fp32", patch.fp32), fp32, bf16),
             mask=lowest(piece.live, self._piece),
         )
+        ends_job = nest.last & nest.hold("ends_job", patch.last)
+        offer(m, out, nest.valid & results.valid, write=write, ends_job=ends_job)
         m.d.comb += [
             patches.ready.eq(nest.accepts),
-            results.ready.eq(nest.valid & piece.last & self.y.ready),
+            results.ready.eq(nest.valid & piece.last & out.ready),
         ]
-        ends = nest.fires & nest.last & nest.hold("ends_job", patch.last)
-        return taps(m, "written", ends, 1, reset=True)[1]
+        return taps(m, "written", fires(writing) & writing.p.ends_job, 1, reset=True)[1]
 
     def _finish(self, m: Module, closed: Value, written: Value) -> None:
         """A job that writes nothing can be over before the one ahead of it, and must then wait."""
         jobs = self.work.jobs
         begun = new_stream("begun", data.StructLayout({"writes": 1}))
-        offer(m, begun, fires(jobs), writes=jobs.p.finish != Finish.ACCUMULATOR)
+        offer(m, begun, self.work.taken, writes=jobs.p.finish != Finish.ACCUMULATOR)
         oldest = buffered(m, "oldest", begun, QUEUE_DEPTH)
 
         open_jobs, closed_jobs, written_jobs = (
             Signal(range(QUEUE_DEPTH + 1), name=f"{name}_jobs")
             for name in ("open", "closed", "written")
         )
-        track(m, open_jobs, up=fires(jobs), down=closed)
+        track(m, open_jobs, up=self.work.taken, down=closed)
         track(m, closed_jobs, up=closed, down=fires(oldest))
         track(m, written_jobs, up=written, down=fires(oldest) & oldest.p.writes)
         m.d.comb += [

@@ -41,18 +41,18 @@ class Port(Block):
         reads, writes = (Signal(range(4 * BURSTS_IN_FLIGHT), name=n) for n in ("reads", "writes"))
         m.d.comb += self.quiet.eq(~reads.any() & ~writes.any())
 
-        self._pass_address(m, inner.ar, feeding(m, "ar", outer.ar), 1)
+        ar = self._pass_address(m, "ar", room=1)
         r = buffered(m, "r", outer.r)
         m.d.comb += [
             inner.r.valid.eq(r.valid),
             inner.r.payload.eq(r.payload),
             r.ready.eq(inner.r.ready | ~self.open),
         ]
-        track(m, reads, up=fires(inner.ar), down=fires(r) & r.p.last)
+        track(m, reads, up=fires(ar), down=fires(r) & r.p.last)
 
         promised = new_stream("promised", data.StructLayout({"beats": range(BURST_BEATS + 1)}))
-        self._pass_address(m, inner.aw, feeding(m, "aw", outer.aw), promised.ready)
-        offer(m, promised, fires(inner.aw), beats=inner.aw.p.len + 1)
+        aw = self._pass_address(m, "aw", room=promised.ready)
+        offer(m, promised, fires(aw), beats=aw.p.len + 1)
         owed = buffered(m, "owed", promised, BURSTS_IN_FLIGHT // 2)
 
         w, supplied = feeding(m, "w", outer.w), inner.w.valid | ~self.open
@@ -64,10 +64,21 @@ class Port(Block):
 
         m.d.comb += outer.b.ready.eq(1)
         m.d.sync += [inner.b.valid.eq(outer.b.valid), inner.b.payload.eq(outer.b.payload)]
-        track(m, writes, up=fires(inner.aw), down=inner.b.valid)
+        track(m, writes, up=fires(aw), down=inner.b.valid)
 
-    def _pass_address(self, m: Module, source: Any, sink: Any, room: Value | int) -> None:
-        within, page = source.p.addr[:PAGE_SHIFT], source.p.addr[PAGE_SHIFT:]
-        allowed = self.open & (page < self.pages) & room
-        offer(m, sink, source.valid & allowed, addr=Cat(within, page + self.base), len=source.p.len)
-        m.d.comb += source.ready.eq(sink.ready & allowed)
+    def _pass_address(self, m: Module, name: str, room: Value | int) -> Any:
+        """Check each burst in one cycle and move it in the next. Returns those that pass."""
+        source, sink = getattr(self.inner, name), feeding(m, name, getattr(self.outer, name))
+        asked = new_stream(name, data.StructLayout({"burst": source.p.shape(), "inside": 1}))
+        inside = source.p.addr[PAGE_SHIFT:] < self.pages
+        offer(m, asked, source.valid & self.open, burst=source.payload, inside=inside)
+        checked = buffered(m, f"{name}_checked", asked)
+
+        burst, allowed = checked.p.burst, self.open & checked.p.inside & room
+        moved = Cat(burst.addr[:PAGE_SHIFT], burst.addr[PAGE_SHIFT:] + self.base)
+        offer(m, sink, checked.valid & allowed, addr=moved, len=burst.len)
+        m.d.comb += [
+            source.ready.eq(asked.ready),
+            checked.ready.eq(sink.ready & allowed | ~self.open),
+        ]
+        return sink

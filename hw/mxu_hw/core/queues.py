@@ -18,8 +18,12 @@ DISTANCES = data.ArrayLayout(range(FURTHEST_WAIT + 1), len(Queue))
 
 
 def work(queue: Queue, config: Config) -> wiring.Signature:
-    """From a queue to its unit, which pulses `finished` once for each job, in order."""
-    return wiring.Signature({"jobs": Out(stream.Signature(job(queue, config))), "finished": In(1)})
+    """From a queue to its unit, which pulses `finished` once for each job, in order.
+
+    `taken` pulses in the cycle after a job has fired, and its payload is still there then.
+    """
+    jobs = stream.Signature(job(queue, config))
+    return wiring.Signature({"jobs": Out(jobs), "taken": Out(1), "finished": In(1)})
 
 
 class _Semaphore(NamedTuple):
@@ -59,7 +63,7 @@ class Queues(Block):
             ]
 
         for name, own in zip(names, semaphores, strict=True):
-            incoming, outgoing = getattr(self, f"to_{name}"), getattr(self, name).jobs
+            incoming, outgoing = getattr(self, f"to_{name}"), getattr(self, name)
             pending = []
             for slot in range(QUEUE_DEPTH):
                 waiting = Signal(len(Queue), name=f"{name}_{slot}_waiting", reset_less=True)
@@ -89,26 +93,32 @@ class Queues(Block):
             s.signalled.eq(finished),
             s.ticket.eq(s.ticket + s.signalled),
         ]
-        m.d.comb += incoming.ready.eq(s.unfinished != QUEUE_DEPTH)
+        m.d.comb += incoming.ready.eq(~s.unfinished[-1])
         return s
 
     def _line_up(
         self, m: Module, name: str, incoming: Any, outgoing: Any, pending: list[Signal]
     ) -> Any:
-        """Store the jobs and release them in order. Returns what the first one waits for."""
+        """Store the jobs and release them in order. Returns what the first one waits for.
+
+        A job is dropped a cycle after its unit took it, so the unit's `ready` has little to drive.
+        """
         stored = new_stream(f"{name}_stored", incoming.payload.shape())
         first = buffered(m, f"{name}_jobs", stored, QUEUE_DEPTH)
         slot = Signal(range(QUEUE_DEPTH), name=f"{name}_first_slot")
         held_by = Signal(len(Queue), name=f"{name}_held_by")
+        released, taken = Signal(name=f"{name}_released"), outgoing.taken
         m.d.comb += [
             stored.valid.eq(fires(incoming)),
             stored.payload.eq(incoming.payload),
-            held_by.eq(Mux(first.valid, Array(pending)[slot], 0)),
-            outgoing.payload.eq(first.payload),
-            first.ready.eq(fires(outgoing)),
+            held_by.eq(Mux(first.valid & ~taken, Array(pending)[slot], 0)),
+            outgoing.jobs.valid.eq(released & ~taken),
+            outgoing.jobs.payload.eq(first.payload),
+            first.ready.eq(taken),
         ]
         m.d.sync += [
-            outgoing.valid.eq(first.valid & ~held_by.any() & ~fires(outgoing)),
-            slot.eq(slot + fires(outgoing)),
+            released.eq(first.valid & ~taken & ~held_by.any()),
+            taken.eq(fires(outgoing.jobs)),
+            slot.eq(slot + taken),
         ]
         return held_by

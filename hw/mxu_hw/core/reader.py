@@ -18,22 +18,24 @@ class Reader:
     """Turns requests to a `read_port` into the stream `lines`, with the words in `data`.
 
     The `tags` of a request, each given by its shape, come out beside its data. A read starts only
-    when its data has a place to land. `ready` is a register.
+    when its data has a place to land. `ready` comes from two registers.
     """
 
     def __init__(self, m: Module, name: str, port: Any, **tags: Any) -> None:
         self._m = m
         layout = data.StructLayout({"place": port.request.p.shape(), **tags})
         self._requests = new_stream(f"{name}_request", layout)
-        self.ready = self._requests.ready
+        self._wanted = Signal(name=f"{name}_wanted")
         request = buffered(m, f"{name}_requests", self._requests)
 
         reserved = Signal(range(AHEAD + 1), name=f"{name}_reserved")
         room = ~reserved[-1]
+        self.ready = self._requests.ready & room
         m.d.comb += [
-            port.request.valid.eq(request.valid & room),
+            self._requests.valid.eq(self._wanted & room),
+            port.request.valid.eq(request.valid),
             port.request.payload.eq(request.p.place),
-            request.ready.eq(port.request.ready & room),
+            request.ready.eq(port.request.ready),
         ]
 
         landing = new_stream(f"{name}_landing", data.StructLayout({"data": len(port.data), **tags}))
@@ -42,8 +44,8 @@ class Reader:
         offer(m, landing, lands, data=port.data, **late)
         self.lines = buffered(m, f"{name}_lines", landing, AHEAD)
         freed = taps(m, f"{name}_freed", fires(self.lines), 1, reset=True)[1]
-        track(m, reserved, up=fires(request), down=freed)
+        track(m, reserved, up=fires(self._requests), down=freed)
 
     def request(self, valid: ValueLike, place: ValueLike, **tags: ValueLike) -> None:
         payload = pack(self._requests.p.shape(), place=place, **tags)
-        self._m.d.comb += [self._requests.valid.eq(valid), self._requests.payload.eq(payload)]
+        self._m.d.comb += [self._wanted.eq(valid), self._requests.payload.eq(payload)]

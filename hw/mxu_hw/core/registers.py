@@ -1,5 +1,8 @@
 """The AXI4-Lite registers."""
 
+from functools import reduce
+from operator import or_
+
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -11,6 +14,7 @@ from mxu._isa.registers import COUNTERS, Cause, Control, Register
 from mxu_hw.block import Block
 from mxu_hw.bus.axi import LITE_BITS, Response, axi_lite
 from mxu_hw.core.layouts import PAGE_SHIFT, PAGES
+from mxu_hw.delay import taps
 
 _SETUP_BITS = {  # The bits of each setup register that may be set.
     Register.WINDOW_BASE: range(PAGE_SHIFT, LITE_BITS),
@@ -70,7 +74,9 @@ class Registers(Block):
         with m.If(w.ready):
             m.d.sync += [have_data.eq(w.valid), value.eq(w.p.data), whole.eq(w.p.strb.all())]
 
-        acts = have_address & have_data & ~b.valid
+        # A write is decoded in one cycle, and acts in the next.
+        acts = Signal()
+        m.d.sync += acts.eq(have_address & have_data & ~b.valid & ~acts)
         with m.If(b.ready):
             m.d.sync += b.valid.eq(0)
         with m.If(acts):
@@ -80,8 +86,10 @@ class Registers(Block):
         def writing(register: Register, bits: range, allowed: Value | int = 1) -> Value:
             others = Cat(bit for n, bit in enumerate(value) if n not in bits)
             accepted = Signal(name=f"write_{register.name.lower()}")
-            wanted = acts & whole & (address == register.address)
-            m.d.comb += accepted.eq(wanted & ~others.any() & allowed)
+            wanted = whole & (address == register.address) & ~others.any()
+            m.d.comb += accepted.eq(
+                acts & taps(m, f"{accepted.name}_wanted", wanted, 1)[1] & allowed
+            )
             with m.If(accepted):
                 m.d.sync += b.p.resp.eq(Response.OKAY)
             return accepted
@@ -109,7 +117,7 @@ class Registers(Block):
 
     def _read(self, m: Module, values: dict[Register, Value]) -> None:
         ar, r = self.bus.ar, self.bus.r
-        asked = Signal()
+        asked, decoded = Signal(), Signal()
         address = Signal(len(ar.p.addr), name="read_address", reset_less=True)
         m.d.comb += ar.ready.eq(~asked & ~r.valid)
         with m.If(ar.ready):
@@ -117,18 +125,19 @@ class Registers(Block):
         with m.If(r.ready):
             m.d.sync += r.valid.eq(0)
 
-        addresses = [spec.counter_address(name) + half for name in COUNTERS for half in (0, 4)]
-        is_counter = address.matches(*addresses)
+        # A read is decoded in one cycle, and answered from the next on.
+        counters = [spec.counter_address(name) + half for name in COUNTERS for half in (0, 4)]
+        sources = [(address == reg.address, values.get(reg, 0)) for reg in Register]
+        count = Mux(address[2], self.count[LITE_BITS:], self.count[:LITE_BITS])
+        sources.append((address.matches(*counters), count))
+        chosen = taps(m, "chosen", Cat(hit for hit, _ in sources), 1)[1]
         its_turn = address[3:][: len(self.counter)] == self.counter
-        with m.If(asked & (its_turn | ~is_counter)):
+        m.d.sync += decoded.eq(asked)
+        with m.If(asked & decoded & (its_turn | ~chosen[-1])):
             m.d.sync += [asked.eq(0), r.valid.eq(1)]
         with m.If(asked):
-            m.d.sync += r.p.resp.eq(Response.OKAY)
-            with m.Switch(address):
-                for register in Register:
-                    with m.Case(register.address):
-                        m.d.sync += r.p.data.eq(values.get(register, 0))
-                with m.Case(*addresses):
-                    m.d.sync += r.p.data.eq(Mux(address[2], self.count[LITE_BITS:], self.count))
-                with m.Default():
-                    m.d.sync += [r.p.data.eq(0), r.p.resp.eq(Response.SLVERR)]
+            words = (Mux(on, value, 0) for on, (_, value) in zip(chosen, sources, strict=True))
+            m.d.sync += [
+                r.p.data.eq(reduce(or_, words)),
+                r.p.resp.eq(Mux(chosen.any(), Response.OKAY, Response.SLVERR)),
+            ]

@@ -1,14 +1,12 @@
 """The scratchpad: banks that each read one line and write one line a cycle, at any alignment."""
 
 from collections.abc import Sequence
-from functools import reduce
-from operator import or_
-from typing import Any
+from typing import Any, NamedTuple
 
-from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth import Cat, Const, Module, Mux, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
-from amaranth.utils import exact_log2
+from amaranth.utils import ceil_log2, exact_log2
 
 from mxu import Config
 from mxu._config import BANKS, bank_words, line_words
@@ -16,11 +14,12 @@ from mxu_hw.arithmetic.integers import rotated
 from mxu_hw.block import Block, add
 from mxu_hw.bus.axi import channel
 from mxu_hw.core.layouts import WORD_BITS, place
+from mxu_hw.core.switches import one_of_four, turned
 from mxu_hw.delay import taps
-from mxu_hw.ram import Ram
+from mxu_hw.ram import RegisteredRam
 from mxu_hw.streams import fires
 
-READ_LATENCY = 4
+READ_LATENCY = 5
 
 
 def read_port(config: Config, words: int) -> wiring.Signature:
@@ -38,7 +37,7 @@ def write_port(config: Config, words: int) -> stream.Signature:
 class Bank(Block):
     """Word n lives in RAM n % line, so any `line` consecutive words are in different RAMs.
 
-    Every input is registered here. Data to write comes in the order of the RAMs; data read is
+    Data to write comes in the order of the RAMs, a cycle after its offset and mask. Data read is
     turned so that the word asked for comes first. An access wraps at the bank's end.
     """
 
@@ -56,17 +55,16 @@ class Bank(Block):
 
     def build(self, m: Module) -> None:
         shift = exact_log2(self.line)
-        reading = taps(m, "reading", self.read_offset, READ_LATENCY - 1)
+        reading = taps(m, "reading", self.read_offset, 3)
         writing = taps(m, "writing", self.write_offset, 1)[1]
-        mask = taps(m, "mask", self.write_mask, 1, reset=True)[1]
-        incoming = taps(m, "incoming", self.write_data, 1)[1]
+        mask = taps(m, "mask", self.write_mask, 1)[1]
 
         def addresses(offset: Value) -> list[Value]:
             row, following = offset[shift:], offset[shift:] + 1
             return [Mux(offset[:shift] > lane, following, row) for lane in range(self.line)]
 
         rams = [
-            add(m, f"ram_{lane}", Ram(WORD_BITS, self.words // self.line))
+            add(m, f"ram_{lane}", RegisteredRam(WORD_BITS, self.words // self.line))
             for lane in range(self.line)
         ]
         ports = zip(rams, addresses(reading[1]), addresses(writing), strict=True)
@@ -76,11 +74,10 @@ class Bank(Block):
                 ram.read_address.eq(read_address),
                 ram.write.eq(mask[lane]),
                 ram.write_address.eq(write_address),
-                ram.write_data.eq(incoming.word_select(lane, WORD_BITS)),
+                ram.write_data.eq(self.write_data.word_select(lane, WORD_BITS)),
             ]
-        line = taps(m, "line", Cat(ram.read_data for ram in rams), 1)[1]
-        turned = rotated(line, WORD_BITS, reading[-1][:shift], up=False)
-        m.d.comb += self.read_data.eq(taps(m, "turned", turned, 1)[1])
+        line = Cat(ram.read_data for ram in rams)
+        m.d.comb += self.read_data.eq(turned(m, "line", line, reading[-1][:shift], up=False))
 
 
 class Scratchpad(Block):
@@ -110,50 +107,78 @@ class Scratchpad(Block):
 
     def _reads(self, m: Module, banks: Sequence[Bank]) -> list[Any]:
         requests = [getattr(self, name).request for name in self._readers]
-        wants = _arbitrate(m, requests, [request.p.bank for request in requests])
+        _arbitrate(m, requests, [request.p.bank for request in requests])
         for n, bank in enumerate(banks):
             offset = requests[-1].p.offset
-            for request, wanted in reversed([*zip(requests, wants, strict=True)][:-1]):
-                offset = Mux(wanted[n], request.p.offset, offset)
+            for request in reversed(requests[:-1]):
+                offset = Mux(request.valid & (request.p.bank == n), request.p.offset, offset)
             m.d.comb += bank.read_offset.eq(offset)
 
+        lines = [bank.read_data for bank in banks]
         for name, request in zip(self._readers, requests, strict=True):
             source = taps(m, f"{name}_bank", request.p.bank, READ_LATENCY)[-1]
-            lines = [bank.read_data for bank in banks]
-            for bit in source:
-                lines = [Mux(bit, *pair) for pair in zip(lines[1::2], lines[::2], strict=True)]
-            m.d.comb += getattr(self, name).data.eq(lines[0])
+            data = getattr(self, name).data
+            m.d.comb += data.eq(one_of_four(m, f"{name}_choice", source, lines, len(data)))
         return requests
 
     def _writes(self, m: Module, banks: Sequence[Bank]) -> list[Any]:
-        line = line_words(self.config)
         ports = [getattr(self, name) for name in self._writers]
         _arbitrate(m, ports, [port.p.place.bank for port in ports])
 
-        granted = []  # For each client, a cycle later: a bit for each bank, and what to write.
-        for name, port in zip(self._writers, ports, strict=True):
-            offset = port.p.place.offset
-            lane = offset[: exact_log2(line)]
-            mask = rotated(port.p.mask | Const(0, line), 1, lane, up=True)
-            words = rotated(port.p.data | Const(0, line * WORD_BITS), WORD_BITS, lane, up=True)
-            won = taps(m, f"{name}_won", _one_hot(fires(port), port.p.place.bank), 1, reset=True)
-            granted.append((won[1], taps(m, f"{name}_write", Cat(offset, mask, words), 1)[1]))
+        # Narrow clients are merged first, while their data is still narrow.
+        narrowest_first = sorted(self._writers, key=self._writers.__getitem__)
+        writes = [self._write(m, name) for name in narrowest_first]
         for n, bank in enumerate(banks):
-            chosen = reduce(or_, (Mux(won[n], write, 0) for won, write in granted))
-            m.d.comb += Cat(bank.write_offset, bank.write_mask, bank.write_data).eq(chosen)
+            offset, mask, words = writes[0].offset, Const(0), writes[0].words
+            for write in writes:
+                offset = Mux(write.won[n], write.offset, offset)
+                mask |= Mux(write.won[n], write.mask, 0)
+            for write in writes[1:]:
+                words = Mux(write.supplies[n], write.words, _repeated(words, len(write.words)))
+            m.d.comb += [
+                bank.write_offset.eq(offset),
+                bank.write_mask.eq(mask),
+                bank.write_data.eq(_repeated(words, len(bank.write_data))),
+            ]
         return ports
 
+    def _write(self, m: Module, name: str) -> "_Write":
+        port, line = getattr(self, name), line_words(self.config)
+        won = Cat(fires(port) & (port.p.place.bank == n) for n in range(BANKS))
+        wins = taps(m, f"{name}_won", won, 2)
+        offset = port.p.place.offset
+        mask = rotated(port.p.mask | Const(0, line), 1, offset[: exact_log2(line)], up=True)
+        bits = ceil_log2(self._writers[name])
+        words = port.p.data | Const(0, WORD_BITS << bits)
+        return _Write(
+            won=wins[1],
+            offset=taps(m, f"{name}_offset", offset, 1)[1],
+            mask=taps(m, f"{name}_mask", mask, 1)[1],
+            supplies=wins[2],
+            words=turned(m, f"{name}_words", words, offset[:bits], up=True),
+        )
 
-def _arbitrate(m: Module, clients: Sequence[Any], banks: Sequence[Value]) -> list[Value]:
-    """Drive each client's `ready`. Returns the banks that each one wants, as masks."""
-    wants: list[Value] = []
-    for client, bank in zip(clients, banks, strict=True):
-        taken = Signal(BANKS, name=f"{client.ready.name}_taken")
-        m.d.comb += taken.eq(reduce(or_, wants, Const(0)))
-        m.d.comb += client.ready.eq(~(taken & _one_hot(Const(1), bank)).any())
-        wants.append(_one_hot(client.valid, bank))
-    return wants
+
+class _Write(NamedTuple):
+    """A client's request a cycle after it was made, and its `words` a cycle after that.
+
+    `won` and `supplies` have a bit for each bank, at those two times. `words` is rotated only
+    within its own width: repeated along the line, it puts the right word at each RAM in `mask`.
+    """
+
+    won: Value
+    offset: Value
+    mask: Value
+    supplies: Value
+    words: Value
 
 
-def _one_hot(valid: Value, bank: Value) -> Value:
-    return Cat(valid & (bank == n) for n in range(BANKS))
+def _repeated(words: Value, width: int) -> Value:
+    return words.replicate(width // len(words))
+
+
+def _arbitrate(m: Module, clients: Sequence[Any], banks: Sequence[Value]) -> None:
+    """A client is `ready` unless one before it wants the same bank."""
+    for n, client in enumerate(clients):
+        rivals = Cat(clients[k].valid & (banks[k] == banks[n]) for k in range(n))
+        m.d.comb += client.ready.eq(~rivals.any())

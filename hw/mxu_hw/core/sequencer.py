@@ -33,7 +33,7 @@ from mxu_hw.core.layouts import INSTRUCTION_BITS, MAIN_KINDS, PAGES, PC_BITS, WA
 from mxu_hw.core.operands import Operands
 from mxu_hw.core.queues import DISTANCES
 from mxu_hw.ram import Ram
-from mxu_hw.streams import offer
+from mxu_hw.streams import fires, offer
 
 
 class _OpenLoop(data.Struct):
@@ -83,11 +83,17 @@ class Sequencer(Block):
             self.fetch_wait.eq(fetch.waiting),
         ]
 
+        # An illegal instruction is of no kind.
         kinds = {k: Signal(name=f"is_{k.__name__.lower()}", reset_less=True) for k in INSTRUCTIONS}
-        legal = Signal(reset_less=True)
-        for kind, flag in kinds.items():
-            m.d.sync += flag.eq(instruction[:OPCODE_BITS] == kind.opcode)
-        m.d.sync += legal.eq(Cat(_legal(kind, instruction, depth) for kind in INSTRUCTIONS).any())
+        last_turn = Signal(reset_less=True)
+        m.d.sync += [flag.eq(_legal(kind, instruction, depth)) for kind, flag in kinds.items()]
+        m.d.sync += last_turn.eq(innermost.turns == 1)
+        ports = {queue: getattr(self, queue.name.lower()) for queue in Queue}
+        bound_for = {
+            queue: Cat(kinds[k] for k in INSTRUCTIONS if getattr(k, "queue", None) is queue).any()
+            for queue in Queue
+        }
+        offered = Signal(len(Queue))
 
         def halt(cause: Any) -> None:
             m.d.sync += self.cause.eq(cause)
@@ -98,8 +104,7 @@ class Sequencer(Block):
             m.next = "fetch"
 
         m.d.sync += self.executed.eq(0)
-        dispatched = Signal()
-        with m.FSM(init="enter") as fsm:
+        with m.FSM(init="enter"):
             with m.State("enter"):
                 m.d.comb += [fetch.jump.eq(1), fetch.target.eq(self.entry)]
                 m.d.sync += self.pc.eq(self.entry)
@@ -116,28 +121,28 @@ class Sequencer(Block):
                 m.d.comb += operands.start.eq(1)
                 m.next = "execute"
             with m.State("execute"):
-                with m.If(~legal):
-                    halt(Cause.ILLEGAL_INSTRUCTION)
-                with m.Elif(kinds[End]):
+                with m.If(kinds[End]):
                     m.d.sync += self.executed.eq(1)
                     halt(Cause.DONE)
-                with m.Elif(kinds[Loop]):
+                with m.If(kinds[Loop]):
                     m.d.comb += stack.write.eq(1)
                     m.d.sync += depth.eq(depth + 1)
+                with m.If(kinds[Next] & last_turn):
+                    m.d.sync += depth.eq(depth - 1)
+                with m.If(kinds[Next] & ~last_turn):
+                    m.d.comb += [stack.write.eq(1), fetch.jump.eq(1)]
+                with m.If(kinds[Begin] | kinds[Loop] | kinds[Next] | kinds[Set] & operands.done):
                     go_on()
-                with m.Elif(kinds[Next]):
-                    with m.If(innermost.turns == 1):
-                        m.d.sync += depth.eq(depth - 1)
+                with m.If(Cat(*bound_for.values()).any() & operands.done):
+                    with m.If(operands.fault != Cause.NONE):
+                        halt(operands.fault)
                     with m.Else():
-                        m.d.comb += [stack.write.eq(1), fetch.jump.eq(1)]
-                    go_on()
-                with m.Elif(kinds[Begin] | kinds[Set] & operands.done):
-                    go_on()
-                with m.Elif(operands.done & (operands.fault != Cause.NONE)):
-                    halt(operands.fault)
-                with m.Elif(operands.done):
-                    m.next = "dispatch"
-            with m.State("dispatch"), m.If(dispatched):
+                        m.d.sync += offered.eq(Cat(*bound_for.values()))
+                        m.next = "dispatch"
+                with m.If(~Cat(*kinds.values()).any()):
+                    halt(Cause.ILLEGAL_INSTRUCTION)
+            with m.State("dispatch"), m.If(Cat(map(fires, ports.values())).any()):
+                m.d.sync += offered.eq(0)
                 go_on()
             with m.State("halted"):
                 pass
@@ -148,13 +153,9 @@ class Sequencer(Block):
             opened.turns.eq(Mux(kinds[Next], innermost.turns - 1, view(Loop, instruction).count)),
             self.waits.eq(Cat(view(Queued, instruction)[name] for name in WAITS)),
         ]
-        for queue in Queue:
-            port = getattr(self, queue.name.lower())
-            mine = Cat(kinds[k] for k in INSTRUCTIONS if getattr(k, "queue", None) is queue).any()
+        for queue, port in ports.items():
             fields = self._fields(queue, instruction, operands.addresses, kinds[Transpose])
-            offer(m, port, fsm.ongoing("dispatch") & mine, **fields)
-            with m.If(mine & port.ready):
-                m.d.comb += dispatched.eq(1)
+            offer(m, port, offered[queue], **fields)
 
     def _fields(self, queue: Queue, bits: Value, addresses: Any, turns: Value) -> dict[str, Any]:
         """The job that this queue gets."""

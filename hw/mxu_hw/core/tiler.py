@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux
+from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import stream
 from amaranth.lib.wiring import In, Out
 
@@ -25,7 +25,8 @@ class Tiler(Block):
     """Gives each tile's command, and the patch of the scratchpad that each of its operands is.
 
     Tiles go along N first and then along K, which leaves the most time between two visits to an
-    accumulator. Only the first tiles along K can have a `c`, and only the last ones a `y`.
+    accumulator. Only the first tiles along K can have a `c`, and only the last ones a `y`. It makes
+    a tile every other cycle.
     """
 
     def __init__(self, config: Config) -> None:
@@ -53,8 +54,9 @@ class Tiler(Block):
             name: feeding(m, f"{name}_ahead", getattr(self, name), _TILES_AHEAD)
             for name in ("commands", "w", "a", "c", "y")
         }
-        room = Cat(output.ready for output in outputs.values()).all()
+        room = Signal()
         nest = Nest(m, "tile", self.jobs.valid, room, n=(i.n, cols), k=(i.k, rows))
+        m.d.sync += room.eq(Cat(output.ready for output in outputs.values()).all() & ~nest.fires)
         m.d.comb += self.jobs.ready.eq(nest.accepts)
 
         k, n, height = nest["k"], nest["n"], nest.hold("m", i.m)

@@ -17,7 +17,9 @@ from mxu_hw.core.layouts import PC_BITS
 from mxu_hw.core.queues import work
 from mxu_hw.core.reader import Reader
 from mxu_hw.core.scratchpad import read_port, write_port
-from mxu_hw.streams import buffered, feeding, fires, forward, new_stream, offer
+from mxu_hw.delay import taps
+from mxu_hw.layout import pack
+from mxu_hw.streams import buffered, fires, forward, new_stream, offer
 
 
 class Progress(data.Struct):
@@ -47,15 +49,17 @@ class Loader(Block):
         bursts, beats, r = cutter.bursts, cutter.beats, self.bus.r
         forward(m, self.work.jobs, cutter.jobs)
         offer(m, self.bus.ar, bursts.valid, addr=bursts.p.addr, len=bursts.p.len)
-        write = {"place": beats.p.place, "data": r.p.data, "mask": beats.p.mask}
-        # The buffer keeps the bus out of the banks' arbitration. Loads always win that, so a beat
-        # is written a cycle later, which is before any job can have heard that this one finished.
-        writing = feeding(m, "writing", self.scratchpad)
-        offer(m, writing, beats.valid & r.valid, **write)
+        # Loads always win their bank, so a beat is written a cycle later. That is before any job
+        # can have heard that this one finished.
+        write = pack(
+            self.scratchpad.p.shape(), place=beats.p.place, data=r.p.data, mask=beats.p.mask
+        )
+        m.d.sync += self.scratchpad.valid.eq(fires(r))
         m.d.comb += [
+            self.scratchpad.payload.eq(taps(m, "write", write, 1)[1]),
             bursts.ready.eq(self.bus.ar.ready),
-            beats.ready.eq(r.valid & writing.ready),
-            r.ready.eq(beats.valid & writing.ready),
+            beats.ready.eq(r.valid),
+            r.ready.eq(beats.valid),
         ]
         _report(m, self, ends=fires(r) & beats.p.last, fails=fires(r) & failed(r.p.resp))
 
@@ -102,7 +106,7 @@ class Storer(Block):
 
 def _report(m: Module, unit: Any, *, ends: Value, fails: Value) -> None:
     begun = new_stream("begun", data.StructLayout({"pc": PC_BITS}))
-    offer(m, begun, fires(unit.work.jobs), pc=unit.work.jobs.p.pc)
+    offer(m, begun, unit.work.taken, pc=unit.work.jobs.p.pc)
     oldest = buffered(m, "oldest", begun, QUEUE_DEPTH)
     m.d.comb += [
         oldest.ready.eq(unit.work.finished),

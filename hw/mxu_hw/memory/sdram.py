@@ -14,7 +14,7 @@ from mxu_hw.memory.geometry import offset_bits
 from mxu_hw.memory.parts import Pads, Part, choose_pads, read_latency
 from mxu_hw.memory.rows import BURST_WORDS, Command, RowKeeper
 from mxu_hw.memory.segments import BANK_BITS, Splitter
-from mxu_hw.streams import feeding, fires, offer, track
+from mxu_hw.streams import buffered, feeding, fires, offer, track
 
 WORD_BITS = 16
 _READ_BEATS = 16
@@ -130,8 +130,8 @@ class Sdram(Block):
     def _write(
         self, m: Module, first: Value, second: Value, word: Value, access: data.View
     ) -> Value:
-        """Send words straight from the W channel. Returns whether a WRITE can be issued."""
-        w, b = self.bus.w, self.bus.b
+        """Send the words of the W channel. Returns whether a WRITE can be issued."""
+        w, b = buffered(m, "written", self.bus.w), self.bus.b
         responses = feeding(m, "responses", b)
         m.d.sync += [
             self.dq_out.eq(w.payload.data.word_select(word, WORD_BITS)),

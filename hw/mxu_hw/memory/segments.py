@@ -1,6 +1,6 @@
 """Merging AXI's two address channels into one stream of accesses, each within one SDRAM row."""
 
-from amaranth import Module, Mux, Signal
+from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 
@@ -33,7 +33,8 @@ def segment(part: Part, bus_bits: int) -> data.StructLayout:
 class Splitter(Block):
     """Takes reads and writes in batches, and cuts each burst where it passes into another bank.
 
-    An address is row, bank and column, from the top. It gives a segment every third cycle.
+    An address is row, bank and column, from the top. The bank is scrambled with the row, so that
+    any power of two as a stride moves from bank to bank. It gives a segment every third cycle.
     """
 
     def __init__(self, part: Part, bus_bits: int) -> None:
@@ -61,6 +62,8 @@ class Splitter(Block):
         end = Signal(BOUNDARY_BITS, reset_less=True)
         write = Signal(reset_less=True)
         outside = Signal(reset_less=True)
+        scramble = Signal(BANK_BITS, reset_less=True)
+        page = address[max(BOUNDARY_BITS, place["row"].offset) :]  # No burst changes it.
         strip, last_strip = address[row_shift:BOUNDARY_BITS], end[row_shift:]
 
         writing = Signal()
@@ -89,6 +92,7 @@ class Splitter(Block):
                 m.d.sync += [
                     end[offset:].eq(address[offset:BOUNDARY_BITS] + length),
                     outside.eq(beyond.any()),
+                    scramble.eq(Cat(page[n::BANK_BITS].xor() for n in range(BANK_BITS))),
                 ]
                 m.next = "offer"
             with m.State("offer"):
@@ -101,7 +105,7 @@ class Splitter(Block):
         m.d.comb += [
             out.first.eq(start.beat),
             out.last.eq(Mux(out.ends_burst, end[offset:row_shift], -1)),
-            out.bank.eq(start.bank),
+            out.bank.eq(start.bank ^ scramble),
             out.row.eq(start.row),
             out.write.eq(write),
             out.outside.eq(outside),

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from amaranth import ClockDomain, ClockSignal, Module, Mux, ResetSignal, Signal
+from amaranth import Module, Mux, Signal
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out, connect
 
@@ -17,6 +17,7 @@ from mxu_hw.link.uart import Uart
 from mxu_hw.memory.block_memory import BlockMemory
 from mxu_hw.memory.parts import Part, choose_pads
 from mxu_hw.memory.sdram import Sdram
+from mxu_hw.reset import add_with_late_reset
 from mxu_hw.streams import feeding, forward
 from mxu_hw.system.power_on import PowerOnTest
 from mxu_hw.system.preset import Preset
@@ -66,14 +67,13 @@ class System(Block):
         # After the test the link starts afresh, so a host can still tell that there was a reset.
         serving = Signal()
         m.d.sync += serving.eq(test.done)
-        m.domains.line = line = ClockDomain(local=True)
-        m.d.comb += [line.clk.eq(ClockSignal()), line.rst.eq(ResetSignal() | test.done & ~serving)]
+        link = Link(config.bus_bits, self.identity)
+        add_with_late_reset(m, "link", link, also=test.done & ~serving)
 
         uart = add(m, "uart", self._uart)
-        link = add(m, "link", Link(config.bus_bits, self.identity), domain="line")
-        core = add(m, "core", Core(config))
-        arbiter = add(m, "arbiter", Arbiter(config.bus_bits))
-        memory = add(m, "memory", self._memory)
+        core = add_with_late_reset(m, "core", Core(config))
+        arbiter = add_with_late_reset(m, "arbiter", Arbiter(config.bus_bits))
+        memory = add_with_late_reset(m, "memory", self._memory)
         connect(m, link.registers, core.registers)
         connect(m, link.memory, arbiter.link)
         connect(m, core.memory, arbiter.core)

@@ -1,0 +1,34 @@
+"""Carrying a reset across a large chip."""
+
+from amaranth import ClockDomain, ClockSignal, Module, ResetSignal, Signal, Value
+from amaranth.lib.wiring import In, Out
+
+from mxu_hw.block import AnyBlock, Block, add
+
+
+class ResetRelay(Block):
+    """A flip-flop. Being a block keeps synthesis from merging it with its twins."""
+
+    def __init__(self) -> None:
+        super().__init__({"early": In(1), "late": Out(1)})
+
+    def build(self, m: Module) -> None:
+        held = Signal(init=1, reset_less=True)
+        m.d.sync += held.eq(self.early)
+        m.d.comb += self.late.eq(held)
+
+
+def add_with_late_reset(m: Module, name: str, block: AnyBlock, also: Value | int = 0) -> AnyBlock:
+    """Like `add`, but the block's reset starts and ends a cycle later, at a register of its own.
+
+    `also` is a further reason to reset it.
+    """
+    relay = add(m, f"{name}_reset", ResetRelay())
+    domain = ClockDomain(f"{name}_domain", local=True)
+    m.domains += domain
+    m.d.comb += [
+        relay.early.eq(ResetSignal() | also),
+        domain.clk.eq(ClockSignal()),
+        domain.rst.eq(relay.late),
+    ]
+    return add(m, name, block, domain=domain.name)
