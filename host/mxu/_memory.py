@@ -44,6 +44,10 @@ class Memory:
             object.__setattr__(self, name, int(getattr(self, name)))
 
 
+class HalfDuplexMemory(Memory):
+    """A board's SDRAM, whose reads and writes share `bytes_per_cycle`."""
+
+
 def bytes_per_cycle(memory: Memory, config: Config) -> float:
     """What this core can get from this memory."""
     return float(min(memory.bytes_per_cycle or 2 * config.cols, config.bus_bits // 8))

@@ -11,7 +11,7 @@ from mxu._isa.sizes import (
     accesses_per_row,
     matrix_latency,
 )
-from mxu._memory import Memory, bytes_per_cycle
+from mxu._memory import HalfDuplexMemory, Memory, bytes_per_cycle
 
 LARGEST_BUFFER = 1 << 15
 """In words. Every size and stride of such a buffer fits its field in an instruction."""
@@ -19,6 +19,7 @@ _LONGEST_SIDE = (1 << 13) - 1
 _STEP_CYCLES = 80  # The sequencer's, for two loads, a matmul and the pointers that go with them.
 _TRAFFIC_WEIGHT = 0.02  # Of two equally fast choices, the one that leaves the bus freer wins.
 _DELAY_WEIGHT = 0.008
+_SLICING_COST = 1.05  # Slices lengthen a program, so they must clearly pay.
 
 
 class Blocks(NamedTuple):
@@ -52,6 +53,16 @@ def choose_blocks(product: Product, config: Config, memory: Memory) -> Blocks:
     return min(_candidates(product, config), key=lambda b: (_cycles(product, b, config, memory), b))
 
 
+def slice_width(product: Product, blocks: Blocks, config: Config) -> int:
+    """The columns of a block that leave the accumulators together.
+
+    A block of Y may be larger than its room in the scratchpad. Its last step along K is then cut
+    into slices, of which two fit, so that one is stored while the next is computed.
+    """
+    fit = _results_in_room(product) // blocks.m
+    return blocks.n if blocks.n <= fit else fit // 2 // config.cols * config.cols
+
+
 def runs(length: int, block: int) -> list[tuple[int, int, int]]:
     """The first index, the size and the count of the whole blocks, and then of the ragged one."""
     count, rest = divmod(length, block)
@@ -71,14 +82,26 @@ def even(length: int, most: int, step: int = 1) -> int:
     return -(-length // (pieces * step)) * step
 
 
+def _results_in_room(product: Product) -> int:
+    return min(product.y_room, LARGEST_BUFFER) // (2 if product.full_c else product.y_words)
+
+
 def _candidates(product: Product, config: Config) -> Iterator[Blocks]:
+    yield from _fitting(product, config, _results_in_room(product))
+    if not product.full_c:
+        for blocks in _fitting(product, config, config.accumulator_depth * config.cols):
+            if blocks.k < product.whole.k and 0 < slice_width(product, blocks, config) < blocks.n:
+                yield blocks
+
+
+def _fitting(product: Product, config: Config, results: int) -> Iterator[Blocks]:
+    """Blocks that fit the accumulators and the operands' rooms, and have at most `results`."""
     rows, cols, (m, k, n) = config.rows, config.cols, product.whole
-    a_room, w_room, y_room = (min(room, LARGEST_BUFFER) for room in product[1:4])
-    y_room //= 2 if product.full_c else product.y_words
-    widest = min(w_room // min(k, rows), y_room, cols * config.accumulator_depth, _LONGEST_SIDE)
+    a_room, w_room = (min(room, LARGEST_BUFFER) for room in (product.a_room, product.w_room))
+    widest = min(w_room // min(k, rows), results, cols * config.accumulator_depth, _LONGEST_SIDE)
     for width in _shrinking(n, max(widest, cols), cols, 0.8):
         sums = config.accumulator_depth // -(-width // cols)
-        tallest = max(1, min(sums, y_room // width, a_room // min(k, rows), _LONGEST_SIDE))
+        tallest = max(1, min(sums, results // width, a_room // min(k, rows), _LONGEST_SIDE))
         for height in _shrinking(m, tallest, product.m_step, 0.6):
             deepest = max(rows, min(a_room // height, w_room // width, _LONGEST_SIDE))
             for depth in _shrinking(k, deepest, rows, 0.5)[:3]:
@@ -122,6 +145,9 @@ def _cycles(product: Product, blocks: Blocks, config: Config, memory: Memory) ->
 
     writing = array(blocks.m, 1, blocks.n) * (accesses_per_row(config) if y_words == 2 else 1)
     drain = writing + blocks.m * row(y_words * blocks.n, y_words * n)
+    sliced = slice_width(product, blocks, config) < blocks.n
+    if sliced:  # The array waits for all but the last slices to be stored.
+        computing += storing * (1 - _results_in_room(product) / (blocks.m * blocks.n))
     handing_over = steps * (round_trip + matrix_latency(config)) / 3
     resources = [
         (computing, load(*blocks) + drain),
@@ -130,7 +156,10 @@ def _cycles(product: Product, blocks: Blocks, config: Config, memory: Memory) ->
         (steps * _STEP_CYCLES, drain),
         ((computing + loading) / 3 + handing_over, 0),
     ]
+    if isinstance(memory, HalfDuplexMemory):
+        resources.append((loading + storing, array(*blocks)))
     busiest = max(busy + ends * product.alone for busy, ends in resources)
+    busiest *= _SLICING_COST if sliced else 1
     # Work on whole rows, such as a layer norm, can start once a row of blocks is done.
     delay = _DELAY_WEIGHT * computing * (not product.alone and blocks.m > (m + 1) // 2)
     return busiest + delay + _TRAFFIC_WEIGHT * (loading + steps * _STEP_CYCLES)

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Any
 
-from mxu._compiler.blocks import Blocks, Product, choose_blocks, cut, even
+from mxu._compiler.blocks import Blocks, Product, choose_blocks, cut, even, slice_width
 from mxu._compiler.chain import Chain
 from mxu._compiler.maps import SIDE, tile_size, tile_task
 from mxu._compiler.tasks import Op, Pool, Space, Spot, Task
@@ -41,7 +42,8 @@ class Tiling:
             alone=False,
         )
         self._blocks = choose_blocks(product, config, memory)
-        self.drain_rows = tile_size(chain, config, self._blocks.n, may_narrow=False)[0]
+        self._cols, self._slice = config.cols, slice_width(product, self._blocks, config)
+        self.drain_rows = tile_size(chain, config, self._slice, may_narrow=False)[0]
 
     def tasks(self, mover: Mover) -> Iterator[Task]:
         cuts = [cut(*pair) for pair in zip(self._whole, self._blocks, strict=True)]
@@ -53,37 +55,55 @@ class Tiling:
     def _tile(
         self, mover: Mover, item: int, rows: range, depths: list[range], cols: range
     ) -> list[Task]:
-        pitch = self._y_words * len(cols)
-        y = Space(Pool.Y, len(rows) * pitch)
-        steps = [self._step(mover, item, rows, depth, cols, Spot(y)) for depth in depths]
+        steps = [self._step(mover, item, rows, depth, cols) for depth in depths]
+        slices = self._slices(steps.pop())
+        steps += slices.values()
         steps[0].opens_tile = True
-        steps[-1].spaces.append(y)
         for step, following in pairwise(steps):
             step.then = following
 
-        drains, top = [], item * self._whole.m + rows.start
-        for part in cut(len(rows), even(len(rows), self.drain_rows)):
-            these = range(top + part.start, top + part.stop)
-            drains.append(tile_task(self._chain, these, cols, mover, Spot(y, part.start * pitch)))
+        drains, top = {}, item * self._whole.m + rows.start
+        for within, step in slices.items():
+            y, pitch = step.spaces[-1], self._y_words * len(within)
+            those = range(cols.start + within.start, cols.start + within.stop)
+            for part in cut(len(rows), even(len(rows), self.drain_rows)):
+                these = range(top + part.start, top + part.stop)
+                task = tile_task(self._chain, these, those, mover, Spot(y, part.start * pitch))
+                task.spaces.append(y)
+                y.users += 1
+                drains[task] = step
         # Once begun, a tile must be able to end, since it holds the accumulators and then Y.
-        steps[0].after = set().union(*(task.after for task in steps + drains))
+        steps[0].after = set().union(*(task.after for task in [*steps, *drains]))
         for task in steps[1:]:
             task.after = set()
-        for task in drains:
-            task.after, task.drains = {steps[-1]}, True
-            task.spaces.append(y)
-        y.users += len(drains)
-        return steps + drains
+        for task, step in drains.items():
+            task.after, task.drains = {step}, True
+        return [*steps, *drains]
 
-    def _step(
-        self, mover: Mover, item: int, rows: range, depth: range, cols: range, y: Spot
-    ) -> Task:
+    def _slices(self, step: Task) -> dict[range, Task]:
+        """A tile's last step as a task for each slice of its columns. Its last space is its Y."""
+        matmul, operands = step.ops.pop(), step.spaces[:2]
+        m, finish = matmul.fields["m"], Finish.FP32 if self._y_words == 2 else Finish.BF16
+        slices = {}
+        for cols in cut(matmul.fields["n"], self._slice):
+            task = slices[cols] = Task(spaces=list(operands)) if cols.start else step
+            for space in operands:
+                space.users += task is not step
+            y = Space(Pool.Y, m * self._y_words * len(cols))
+            fields = matmul.fields | {"n": len(cols), "finish": finish}
+            fields |= {"y_stride": y.words // m, "accumulator": cols.start // self._cols * m}
+            spots = matmul.spots | {"w": matmul.spots["w"].plus(cols.start), "y": Spot(y)}
+            task.spaces.append(y)
+            task.ops.append(matmul._replace(fields=fields, spots=spots))
+        return slices
+
+    def _step(self, mover: Mover, item: int, rows: range, depth: range, cols: range) -> Task:
         task, layer = Task(), self._node.layer
         m, k, n = len(rows), len(depth), len(cols)
         biased = len(self._node.operands) > 2 and depth.start == 0
         task.spaces += [Space(Pool.A, m * k + 2 * n * biased), Space(Pool.W, k * n)]
         spots = {"a": Spot(task.spaces[0]), "w": Spot(task.spaces[1])}
-        fields = {"m": m, "k": k, "n": n, "a_stride": k, "w_stride": n}
+        fields: dict[str, Any] = {"m": m, "k": k, "n": n, "a_stride": k, "w_stride": n}
 
         staging, turns = Space(Pool.BENCH, 0), []
         for side, (name, tall, wide) in enumerate([("a", rows, depth), ("w", depth, cols)]):
@@ -104,11 +124,8 @@ class Tiling:
             bias, spots["c"] = self._node.operands[2], spots["a"].plus(m * k)
             row = Matrix(bias.node, bias.offset, (), bias.factors)
             mover.load(task, row, range(1), cols, spots["c"], layer)
-        finish = Finish.ACCUMULATOR
-        if depth.stop == self._whole.k:
-            finish, spots["y"] = Finish.FP32 if self._y_words == 2 else Finish.BF16, y
-            fields["y_stride"] = self._y_words * n
-        task.ops += [*turns, Op(Matmul, fields | {"start": start, "finish": finish}, spots, layer)]
+        fields |= {"start": start, "finish": Finish.ACCUMULATOR}
+        task.ops += [*turns, Op(Matmul, fields, spots, layer)]
         return task
 
     def _matrix(self, operand: int, item: int) -> Matrix:

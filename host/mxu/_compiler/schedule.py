@@ -79,10 +79,12 @@ class _Rehearsal:
 
     def _unblock(self, task: Task) -> None:
         if task.opens_tile:
-            step, own = task, self._work(task, Queue.MATRIX)
-            while following := step.then:
-                step, own = following, own + self._work(following, Queue.MATRIX)
-            self._draining[task] = sum(self._work(t, Queue.VECTOR) for t in self._waiters[step])
+            steps = [task]
+            while following := steps[-1].then:
+                steps.append(following)
+            own = sum(self._work(step, Queue.MATRIX) for step in steps)
+            drains = (drain for step in steps for drain in self._waiters.get(step, ()))
+            self._draining[task] = sum(self._work(drain, Queue.VECTOR) for drain in drains)
             heapq.heappush(self._tiles[self._draining[task] > own / 2], (self._rank[task], task))
         else:
             heapq.heappush(self._maps, (not task.drains, self._rank[task], task))

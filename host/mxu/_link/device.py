@@ -10,7 +10,7 @@ from mxu._errors import ConfigError
 from mxu._link.port import connect
 from mxu._link.protocol import Identity
 from mxu._link.status import VIRTUAL_BUILD, Status
-from mxu._memory import Memory, settled
+from mxu._memory import HalfDuplexMemory, Memory, settled
 from mxu._runtime.driver import Driver
 from mxu._runtime.target import Words
 
@@ -71,7 +71,9 @@ class SerialTarget(Driver):
 def board_memory(config: Config, size: int, status: Status) -> Memory:
     """The memory that programs for such a board are planned for."""
     if Status.SDRAM in status:
-        rate, latency = _SDRAM_BYTES_PER_CYCLE, _SDRAM_LATENCY
-    else:
-        rate, latency = config.bus_bits / 8, _BLOCK_RAM_LATENCY
-    return settled(Memory(bytes_per_cycle=rate, latency=latency, size=size), config)
+        sdram = HalfDuplexMemory(
+            bytes_per_cycle=_SDRAM_BYTES_PER_CYCLE, latency=_SDRAM_LATENCY, size=size
+        )
+        return settled(sdram, config)
+    rate = config.bus_bits / 8
+    return settled(Memory(bytes_per_cycle=rate, latency=_BLOCK_RAM_LATENCY, size=size), config)

@@ -12,10 +12,30 @@ from mxu._isa.sizes import BURST_BEATS, BURSTS_IN_FLIGHT
 from mxu._memory import Memory, bytes_per_cycle
 
 _BURSTS_AHEAD = BURSTS_IN_FLIGHT + 2  # One is being counted off in beats, and one waits for that.
+_REMEMBERED = 32
+
+
+class Pins:
+    """When a half-duplex memory is busy. A transfer gets the cycles that earlier ones left free."""
+
+    def __init__(self) -> None:
+        self._busy: list[tuple[float, float]] = []  # In order, and apart.
+
+    def take(self, start: float, cycles: float) -> float:
+        """Returns when the last of `cycles` from `start` on is over."""
+        end, others = start + cycles, []
+        for begins, ends in self._busy:
+            if ends < start or begins > end:
+                others.append((begins, ends))
+            else:
+                end += ends - max(begins, start)
+                start = min(begins, start)
+        self._busy = sorted([*others, (start, end)])[-_REMEMBERED:]
+        return end
 
 
 class Channel:
-    """One direction of the bus.
+    """One direction of the bus. Both directions of a half-duplex memory have the same `pins`.
 
     Attributes:
         accepts: When the unit can take its next transfer.
@@ -23,7 +43,8 @@ class Channel:
         moving: The last transfer's beats, and from when to when they move.
     """
 
-    def __init__(self, config: Config, memory: Memory, *, writes: bool) -> None:
+    def __init__(self, config: Config, memory: Memory, pins: Pins | None, *, writes: bool) -> None:
+        self._pins = pins
         self.accepts = 0.0
         self.beats = 0
         self.moving = 0, 0.0, 0.0
@@ -31,7 +52,7 @@ class Channel:
         self._beat_cycles = 2 * self._words / bytes_per_cycle(memory, config)
         self._latency = memory.latency
         # The cycles from a transfer's start to its first beat, and from its last to its finish.
-        self._lead, self._trail = (15, memory.latency + 1) if writes else (memory.latency + 6, 2)
+        self._lead, self._trail = (16, memory.latency + 1) if writes else (memory.latency + 6, 2)
         self._free = 0.0
         self._recent: deque[tuple[float, float, float]] = deque(maxlen=16)
 
@@ -43,7 +64,10 @@ class Channel:
         rounds, rest = divmod(bursts - 1, _BURSTS_AHEAD)
         cycles = max(beats * self._beat_cycles, rounds * round_trip + rest + 1)
         # An idle memory has its first beat ready at once.
-        end = max(start + self._lead + 1 - self._beat_cycles, self._free) + cycles
+        first = max(start + self._lead + 1 - self._beat_cycles, self._free)
+        if self._pins:
+            cycles = max(cycles, self._pins.take(first, beats * self._beat_cycles) - first)
+        end = first + cycles
         queued = min(1, _BURSTS_AHEAD / bursts) * cycles
         self.accepts = max(start + bursts, end - queued - self._lead)
         self._recent.append((start, end, _BURSTS_AHEAD * cycles / bursts))

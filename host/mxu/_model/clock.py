@@ -21,9 +21,9 @@ from mxu._isa.instructions import (
 from mxu._isa.registers import PROGRAM_ALIGNMENT
 from mxu._isa.sizes import CACHE_LINES, QUEUE_DEPTH
 from mxu._isa.walk import Step
-from mxu._memory import Memory
+from mxu._memory import HalfDuplexMemory, Memory
 from mxu._model.banks import Contention
-from mxu._model.bus import Channel
+from mxu._model.bus import Channel, Pins
 from mxu._model.units import MatrixClock, vector_cycles
 from mxu._runtime.target import Outcome, Spans
 
@@ -43,8 +43,9 @@ class Clock:
     def __init__(self, config: Config, memory: Memory, *, traced: bool = False) -> None:
         self.now = 2.0
         self._config = config
-        self._reads = Channel(config, memory, writes=False)
-        self._writes = Channel(config, memory, writes=True)
+        pins = Pins() if isinstance(memory, HalfDuplexMemory) else None
+        self._reads = Channel(config, memory, pins, writes=False)
+        self._writes = Channel(config, memory, pins, writes=True)
         self._matrix = MatrixClock(config)
         self._banks = Contention()
         self._finishes = [deque([0.0] * QUEUE_DEPTH, QUEUE_DEPTH) for _ in Queue]

@@ -25,8 +25,8 @@ from mxu._isa.sizes import (
 from mxu._vector import latency
 
 _TILES_AHEAD = 18
-_TO_WEIGHTS = 11  # From a matmul's start until its first row of weights reaches the array.
-_VECTOR_OVERHEAD = 13
+_TO_WEIGHTS = 12  # From a matmul's start until its first row of weights reaches the array.
+_VECTOR_OVERHEAD = 14
 _TRANSPOSE_OVERHEAD = 14
 
 
@@ -50,7 +50,7 @@ class MatrixClock:
         config = self._config
         passes, across = -(-i.k // config.rows), -(-i.n // config.cols)
         banks = {name: region.start >> BANK_SHIFT for name, region in regions.items()}
-        tile = i.m + config.rows if banks["a"] == banks["w"] else max(i.m, config.rows)
+        tile = i.m + config.rows if banks["a"] == banks["w"] else max(i.m, config.rows, 2)
         each_pass = max(across * tile, ACCUMULATOR_SPACING)
 
         begin = max(self._gate, max(start + _TO_WEIGHTS, self._weights) + config.rows)
@@ -77,11 +77,11 @@ class MatrixClock:
             self._written = max(max(self._written, self._last_pass + flight) + writes, end + flight)
             held = flight + 2 * result_backlog(config) * writes / (across * i.m)
             end = max(end, self._written - held - flight)
-            finish = self._written + 3
+            finish = self._written + 4
             self.accesses.append((regions["y"], writes, self._written - writes, self._written))
 
         self._gate, self._weights = end, end - min(i.m, tile)
-        self.accepts = max(start + passes * across, end - _TILES_AHEAD * tile - _TO_WEIGHTS)
+        self.accepts = max(start + 2 * passes * across, end - _TILES_AHEAD * tile - _TO_WEIGHTS)
         return finish
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from mxu._compiler.blocks import Blocks, Product, choose_blocks, runs
+from mxu._compiler.blocks import Blocks, Product, choose_blocks, cut, runs, slice_width
 from mxu._config import Config, bank_words
 from mxu._isa.encoding import encode
 from mxu._isa.instructions import (
@@ -93,9 +93,10 @@ class _Planner:
         y_room = room if whole.k > 16 * config.rows else room // 2  # Time to store, or a twin.
         product = Product(whole, room // 4, room // 4, y_room, y_words, bool(c and c.row_stride))
         self._blocks = m, k, n = choose_blocks(product, config, memory)
+        self._cols, self._slice = config.cols, slice_width(product, self._blocks, config)
         self._operand_ring = _Ring.of(_OPERAND_RING, max(m, n) * k, config)
         initial = (m if product.full_c else 1) * 2 * n if c else 0
-        self._result_ring = _Ring.of(_RESULT_RING, max(m * n * y_words, initial), config)
+        self._result_ring = _Ring.of(_RESULT_RING, max(m * self._slice * y_words, initial), config)
 
     def batches(self, axes: list[tuple[int, int]], at: dict[str, int], loops_left: int) -> None:
         """`at` is how far into each operand the enclosing runs start."""
@@ -121,43 +122,58 @@ class _Planner:
         start = Start.NOTHING
         if "c" in self._operands:
             start, rows = Start.INITIAL, m if self._operands["c"].row_stride else 1
-            spacing = min(FURTHEST_WAIT, ring.slots * steps - 1)
+            # Slices turn the ring so often that the very next block may have the same slot.
+            blocks_apart = 1 if self._slice < self._blocks.n else ring.slots
+            spacing = min(FURTHEST_WAIT, blocks_apart * steps - 1)
             self._move(Load, "c", at, rows, n, ring, wait_matrix=spacing)
 
         along = dict.fromkeys(at, 0) | {"a": 1, "w": self._operands["w"].row_stride}
         leading = [(0, depth, 1), (depth, depth, steps - 2)][: min(steps - 1, 2)]
         for _, here in self._along(leading, along, at):
-            self._step(Blocks(m, depth, n), here, start, Finish.ACCUMULATOR)
+            self._load(Blocks(m, depth, n), here)
+            self._multiply(Blocks(m, depth, n), range(n), start, Finish.ACCUMULATOR)
+            self.code.append(self._operand_ring.turn())
             start = Start.ACCUMULATOR
-        done = (steps - 1) * depth
-        finish = Finish.FP32 if self._words["y"] == 2 else Finish.BF16
-        self._step(Blocks(m, self._whole.k - done, n), _moved(at, along, done), start, finish)
-        self._move(Store, "y", at, m, n, ring, wait_matrix=0)
-        self.code.append(ring.turn())
 
-    def _step(self, size: Blocks, at: dict[str, int], start: Start, finish: Finish) -> None:
-        (m, k, n), ring, results = size, self._operand_ring, self._result_ring
+        done = (steps - 1) * depth
+        last = Blocks(m, self._whole.k - done, n)
+        finish = Finish.FP32 if self._words["y"] == 2 else Finish.BF16
+        self._load(last, _moved(at, along, done))
+        for cols in cut(n, self._slice):
+            self._multiply(last, cols, start, finish)
+            corner = _moved(at, self._words, cols.start)
+            self._move(Store, "y", corner, m, len(cols), ring, wait_matrix=0)
+            self.code.append(ring.turn())
+        self.code.append(self._operand_ring.turn())
+
+    def _load(self, size: Blocks, at: dict[str, int]) -> None:
+        (m, k, n), ring = size, self._operand_ring
         self._move(Load, "a", at, m, k, ring, wait_matrix=ring.slots - 1)
         self._move(Load, "w", at, k, n, ring)
+
+    def _multiply(self, size: Blocks, cols: range, start: Start, finish: Finish) -> None:
+        """Some `cols` of the step that was loaded last."""
+        (m, k, n), ring, results = size, self._operand_ring, self._result_ring
         full_c = "c" in self._operands and self._operands["c"].row_stride
         matmul = Matmul(
             a=_buffer("a", ring),
             a_stride=k,
-            w=_buffer("w", ring),
+            w=_buffer("w", ring, cols.start),
             w_stride=n,
             c=_buffer("c", results),
             c_stride=2 * n if full_c else 0,
             y=_buffer("y", results),
-            y_stride=self._words["y"] * n,
+            y_stride=self._words["y"] * len(cols),
             m=m,
             k=k,
-            n=n,
+            n=len(cols),
+            accumulator=cols.start // self._cols * m,
             start=start,
             finish=finish,
             wait_load=0,
             wait_store=FURTHEST_WAIT if finish is Finish.ACCUMULATOR else results.slots - 1,
         )
-        self.code += [matmul, ring.turn()]
+        self.code.append(matmul)
 
     def _move(
         self,
@@ -217,8 +233,8 @@ class _Planner:
         self._drift = _moved(before, steps, count)
 
 
-def _buffer(name: str, ring: _Ring) -> Address:
-    return Address(bank(list(_POINTERS).index(name)), ring.register)
+def _buffer(name: str, ring: _Ring, offset: int = 0) -> Address:
+    return Address(bank(list(_POINTERS).index(name)) + offset, ring.register)
 
 
 def _moved(at: dict[str, int], strides: dict[str, int], count: int) -> dict[str, int]:
