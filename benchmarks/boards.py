@@ -4,41 +4,64 @@ The cycles are the core's own count on the virtual board. A and W are bf16 and Y
 in the board's memory, which is left as it powers up, since no timing depends on the data. A board
 whose memory is too small gets the largest product, in steps of 32, that fits.
 
-usage: python benchmarks/boards.py [BOARD ...]
+usage: python benchmarks/boards.py [--side N] [BOARD ...]
 """
 
-import sys
+import argparse
 
 import mxu
 from mxu._device import session_of
+from mxu._link.device import board_memory
+from mxu._link.status import Status
 from mxu._runtime.array import empty
 from mxu_cli.virtual_board import simulator_of
+from mxu_fpga.board import Board
 from mxu_fpga.boards import all_boards, board_named
+from mxu_hw.memory.parts import Part
 from mxu_sim.board import VirtualBoard
 
 SIDE = 512
 BYTES_PER_ELEMENT = 2 + 2 + 4
 
 
+def cycles_of(board: Board, side: int) -> int:
+    """Of a product with three equal sides. The first call for a board compiles its simulator."""
+    with (
+        VirtualBoard(simulator_of(board), board.preset) as virtual,
+        mxu.open(virtual.address) as device,
+    ):
+        return _cycles(device, side)
+
+
+def modelled_cycles_of(board: Board, side: int) -> int:
+    preset = board.preset
+    status = Status.SDRAM if isinstance(preset.memory, Part) else Status(0)
+    memory = board_memory(preset.config, preset.memory_bytes, status)
+    with mxu.open("model", preset.config, memory=memory) as device:
+        return _cycles(device, side)
+
+
+def _cycles(device: mxu.Device, side: int) -> int:
+    device.matmul(*(empty(session_of(device), (side, side), True, name) for name in "AW"))
+    return device.stats.cycles
+
+
 def main() -> None:
-    print("| Board | Product | Cycles | Sustained GFLOP/s | Peak | Share |")
-    print("|---|---|--:|--:|--:|--:|")
-    for board in map(board_named, sys.argv[1:] or all_boards()):
-        preset = board.preset
-        side = max(
-            n for n in range(32, SIDE + 1, 32) if BYTES_PER_ELEMENT * n * n < preset.memory_bytes
-        )
-        with (
-            VirtualBoard(simulator_of(board), preset) as virtual,
-            mxu.open(virtual.address) as device,
-        ):
-            a, w = (empty(session_of(device), (side, side), True, name) for name in "AW")
-            device.matmul(a, w)
-            cycles = device.stats.cycles
-        sustained = 2 * side**3 * preset.clock_hz / cycles / 1e9
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--side", type=int, default=SIDE)
+    parser.add_argument("boards", nargs="*", default=list(all_boards()))
+    args = parser.parse_args()
+    print("| Board | Product | Cycles | Sustained GFLOP/s | Peak | Share | Model's error |")
+    print("|---|---|--:|--:|--:|--:|--:|")
+    for board in map(board_named, args.boards):
+        preset, side = board.preset, args.side
+        while BYTES_PER_ELEMENT * side * side >= preset.memory_bytes:
+            side -= 32
+        cycles, modelled = cycles_of(board, side), modelled_cycles_of(board, side)
+        gflops, peak = 2 * side**3 * preset.clock_hz / cycles / 1e9, preset.peak_gflops
         print(
-            f"| `{board.name}` | {side}×{side}×{side} | {cycles:,} | {sustained:.3f} "
-            f"| {preset.peak_gflops:.3f} | {sustained / preset.peak_gflops:.1%} |",
+            f"| `{board.name}` | {side}×{side}×{side} | {cycles:,} | {gflops:.3f} | {peak:.3f} "
+            f"| {gflops / peak:.1%} | {modelled / cycles - 1:+.1%} |",
             flush=True,
         )
 
