@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Value
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out, connect
 
@@ -88,12 +88,17 @@ class Engine(Block):
         forward(m, store.bus.w, self.bus.w)
         forward(m, self.bus.b, store.bus.b)
 
+        # The vector unit can work for long with no bank, and it never waits for the bus.
+        calculating = Signal()
+        m.d.sync += calculating.eq(vector.work.taken | calculating & ~vector.work.finished)
+        moves = Cat(scratchpad.active, sequencer.executed, matrix.activity.admitted, calculating)
+
         loading, storing = load.progress, store.progress
         blames_store = storing.failed | storing.busy & ~loading.busy
         m.d.sync += [
             self.pc.eq(Mux(blames_store, storing.pc, Mux(loading.busy, loading.pc, sequencer.pc))),
             self.cause.eq(Mux(queues.idle, sequencer.cause, Cause.NONE)),
-            self.active.eq(scratchpad.active | sequencer.executed | matrix.activity.admitted),
+            self.active.eq(moves.any()),
         ]
         with m.If(loading.failed | storing.failed):
             m.d.sync += self.cause.eq(Cause.BUS_ERROR)

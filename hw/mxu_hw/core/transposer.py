@@ -17,7 +17,7 @@ from mxu_hw.core.scratchpad import write_port
 from mxu_hw.delay import taps
 from mxu_hw.nest import Nest
 from mxu_hw.ram import Ram
-from mxu_hw.streams import feeding, fires, offer, track
+from mxu_hw.streams import fires, offer, track
 
 _TILES = 4  # Two would do, but for the cycles that it takes to hand a tile over.
 
@@ -56,7 +56,7 @@ class Transposer(Block):
         filled = self._fill(m, rams, room=full_tiles < _TILES - 1)
 
         # The RAMs' outputs hold a column until there is room for it.
-        out = feeding(m, "columns", self.y)
+        out = self.y
         advance = out.ready | ~out.valid
         target = Nest(m, "target", self.start, advance & full_tiles.any(), **levels)
         tail = Signal(range(_TILES * side))
@@ -88,7 +88,7 @@ class Transposer(Block):
         )
 
         working = Signal()
-        over = working & ~target.valid & ~out.valid & ~self.y.valid
+        over = working & ~target.valid & ~out.valid
         m.d.sync += [working.eq(self.start | working & ~over), self.done.eq(over)]
 
     def _fill(self, m: Module, rams: list[Ram], room: Value) -> Value:
