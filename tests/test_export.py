@@ -73,6 +73,21 @@ def test_fusesoc_lints_it_with_every_warning_on(block, config, tmp_path):
     assert waived == ["DECLFILENAME", "UNUSEDSIGNAL"]
 
 
+def watched(verilog, top):
+    """With a monitor that names each output that is unknown, unless its channel is not valid."""
+    outputs = [name for name, (flow, _) in top.ports().items() if flow == Out]
+    checks = ['if (!was_reset && aresetn === 0) $display("watch: began");']
+    for name in outputs:
+        channel = re.match(r"\w+_(t|ar|aw|r|w|b)", name)
+        valid = f"{channel[0]}valid" if channel else None
+        when = valid if valid in outputs and not name.endswith(("valid", "ready")) else "1"
+        checks.append(f'if (was_reset && {when} && ^{name} === 1\'bx) $display("watch: {name}");')
+    checks.append("if (aresetn === 0) was_reset <= 1;")
+    monitor = "\n".join(["reg was_reset = 0;", "always @(posedge aclk) begin", *checks, "end\n"])
+    end = verilog.index("endmodule", verilog.index(f"module {top.module_name}("))
+    return verilog[:end] + monitor + verilog[end:]
+
+
 @pytest.mark.parametrize(
     ("block", "config", "standard"),
     [
@@ -92,17 +107,19 @@ def test_no_output_is_unknown_when_everything_starts_so(
         command[command.index("-g2005")] = f"-g{standard}"
         run_tool(command, **options)
 
-    verilog = (tmp_path / f"{export(block, config, tmp_path).name}.v").read_text()
+    design = export(block, config, tmp_path)
+    verilog = (tmp_path / f"{design.name}.v").read_text()
     kept = re.sub(rf"(?s)`ifndef {NO_INITIAL_VALUES}\n.*?`endif", "", verilog)
     modules = re.findall(r"(?ms)^module (\w+)(.*?)^endmodule", kept)
     initialised = [name for name, text in modules if re.search(r"\n  (initial|reg .*=)", text)]
     assert all(name.startswith("mxu_rom_") for name in initialised)
 
     monkeypatch.setattr(simulators, "run_tool", compile_as_standard)
-    verilog = f"`define {NO_INITIAL_VALUES}\n{verilog}"
+    verilog = f"`define {NO_INITIAL_VALUES}\n{watched(verilog, design.top)}"
     outcome = run_bench(block, config, tmp_path / "bench", verilog=verilog)
     assert outcome.passed, outcome.tally.failures[0]
     assert outcome.tally.compared > 0
+    assert set(re.findall(r"watch: (.*)", outcome.log.read_text())) == {"began"}
 
 
 class Operators(Block):
