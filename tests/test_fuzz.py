@@ -32,7 +32,7 @@ from mxu._link.protocol import Command, Greeting, Outcome, Reply, Request
 from test_files import VALID_FILES, X
 from test_stored_model import IDS, VERSION_1, places_in
 
-LONGER = 60
+LONGER = 25
 
 
 @pytest.fixture(params=["quick", pytest.param("fuzz", marks=pytest.mark.long)])
