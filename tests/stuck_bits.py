@@ -7,7 +7,10 @@ from typing import NamedTuple
 from mxu_hw.core.axi import AxiCore
 from mxu_sim import toolchain, verilator
 
-_PE = re.compile(r"(?ms)^module mxu_(sum|scale|ieee)_pe\(.*?^endmodule")
+# A PE's modules, and those that hold the registers of its multiplier and its shifter.
+_PE = re.compile(
+    r"(?ms)^module mxu_(sum|scale|ieee|multiplier|term)_(?:pe|8x8|adder)\(.*?^endmodule"
+)
 _REGISTER = re.compile(r"(?m)^  reg (?:\[(\d+):0\] )?(\w+) = ")
 _SELECTOR = r"""
   string here;

@@ -23,7 +23,7 @@ FAULTS = [
     (Site("sum", "weight", 3), 0),
     (Site("sum", "s4_partial_sum", 17), 1),
     (Site("sum", "east", 5), 1),
-    (Site("sum", "s1_exponent", 0), 0),
+    (Site("multiplier", "product", 0), 0),
     (Site("sum", "s4_partial_sum", 4), 0),
     (Site("scale", "weight", 4), 0),
 ]
@@ -75,7 +75,7 @@ def test_a_stuck_bit_in_each_pe_is_located(plant, row, col):
 
 
 def test_the_ladder_stops_at_the_pe_and_names_it(plant):
-    plant(Site("sum", "s4_partial_sum", 19), 1, 1, 1)
+    plant(Site("term", "s1_by_bits", 16), 1, 1, 1)
     *_, last = verdicts("rtl").values()
     assert (last.rung, last.verdict) == ("PEs", "fail")
     assert last.detail.startswith("the PE at row 1, column 1 is wrong; ")

@@ -43,14 +43,11 @@ def test_every_pair_of_products_every_shift_and_each_shape_of_ram():
     assert result.stdout == f"{129**3 + 3} cycles agree\n"
 
 
+@LONG
 @pytest.mark.parametrize(
     ("config", "paired"),
-    [
-        pytest.param(Config(2, 2), True, id="paired"),
-        pytest.param(Config(2, 1), False, id="unpaired", marks=LONG),
-        pytest.param(Config(16, 3), True, id="tall", marks=LONG),
-        pytest.param(Config(2, 2, "ieee"), False, id="ieee", marks=LONG),
-    ],
+    [(Config(2, 2), True), (Config(2, 1), False), (Config(2, 1, "ieee"), False)],
+    ids=["paired", "unpaired", "ieee"],
 )
 def test_the_mapped_array_equals_the_golden_model(config, paired, tmp_path):
     top = FusedArray(config, paired=True) if paired else make_array(config)

@@ -66,7 +66,7 @@ int main() {
   for (cycle = 0; cycle < CYCLES; cycle++) {
     top.pair_x = factor(cycle);
     top.pair_y_0 = factor(cycle / 129), top.pair_y_1 = factor(cycle / 129 / 129);
-    top.term_product = cycle, top.term_distance = cycle >> 21 ? draw(9) : cycle >> 16;
+    top.term_product = cycle, top.term_distance = cycle >> 21 ? draw(6) : cycle >> 16;
     top.term_negative = draw(1), top.term_partial_sum = draw(31);
 #include "rams.h"
     top.clk = 0, top.eval();

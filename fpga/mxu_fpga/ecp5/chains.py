@@ -29,7 +29,9 @@ def adding(x: Value, y: Value, total: Value, *, invert: bool = False) -> Link:
     return Link(lambda a, b, c, d: a ^ (b ^ invert) & d, (x, y, 1, 1), total)
 
 
-def adding_either(x: Value | int, select: Value, ys: Sequence[Value], total: Value | None) -> Link:
+def adding_either(
+    x: Value | int, select: Value | int, ys: Sequence[Value | int], total: Value | None
+) -> Link:
     """Adds `x` and `ys[select]`."""
     return Link(lambda a, b, c, d: a ^ (d if b else c), (x, select, *ys), total)
 

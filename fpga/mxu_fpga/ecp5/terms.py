@@ -4,7 +4,7 @@ A shifter costs a LUT a bit for each level, so the levels come in the order that
 
     by 1, and inverting a negative product     17 LUTs
     by 2                                       19
-    by 0, 8, 16 or 24                          27, and 3 to fold the value so that one LUT will do
+    by 0, 8, 16 or 24                          23, and 3 to fold the value so that one LUT will do
     by 4                                       none: it is inside the adder's own LUTs
 
 Once the product has been inverted, what is shifted in at either end is its sign.
@@ -16,7 +16,7 @@ from mxu_fpga.ecp5.chains import adding_either, chain, first
 from mxu_hw.array.term import ALIGNED_WIDTH, TermAdder
 from mxu_hw.pipeline import Pipeline
 
-_BYTE, _BYTE_SHIFTS = 8, 4
+_NIBBLE, _BYTE, _BYTE_SHIFTS = 4, 8, 4
 _FOLD = 2 * _BYTE
 
 
@@ -35,19 +35,26 @@ def term_adder(block: TermAdder, m: Module) -> None:
     folded = Cat(Mux(distance[4], by_two[_FOLD:], by_two[:overhang]), by_two[overhang:])
 
     # A pair of selects chooses between two bits, or with both alike, a constant: the sign.
-    sources = [_sources(bit, len(folded)) for bit in range(ALIGNED_WIDTH)]
+    sources = [_sources(bit, len(folded)) for bit in range(ALIGNED_WIDTH - _NIBBLE)]
     selects = {}
     for choices in sources:
         chosen = [_among(distance[3:], shifts) for shifts in choices.values()]
         filled = negative & ~Cat(chosen).any()
         selects[_name(choices)] = Cat(one | filled for one in chosen) if chosen[1:] else chosen[0]
-    p.stage(folded=folded, **selects)
+    p.stage(folded=folded, nibbles=Cat(distance[2:] == n for n in (0, 1)), **selects)
 
+    # For each link, a select and the two bits that it chooses between. The top nibble lands in
+    # only two places, so it skips the shift by bytes.
     by_bytes = p.wire("by_bytes", Cat(_select(p, choices) for choices in sources))
-    term = Cat(by_bytes, p.sign.replicate(len(block.total) + 5 - ALIGNED_WIDTH))
+    top = p.folded[-_NIBBLE:]
+    bits = [(p.by_four, low, high) for low, high in zip(by_bytes, by_bytes[_NIBBLE:], strict=False)]
+    bits += [(p.nibbles[1], low, high) for low, high in zip(by_bytes[-_NIBBLE:], top, strict=True)]
+    bits += [(p.nibbles[0], p.sign, high) for high in top]
+    bits += [(1, 1, p.sign)] * (1 + len(block.total) - ALIGNED_WIDTH)
+
     # The lowest link adds the half to a 1, which makes it the carry into the sum.
-    bits = enumerate(zip([1, *block.partial_sum], [None, *block.total], strict=True))
-    links = [adding_either(x, p.by_four, [term[n], term[n + 4]], total) for n, (x, total) in bits]
+    places = zip([1, *block.partial_sum], bits, [None, *block.total], strict=True)
+    links = [adding_either(x, select, ys, total) for x, (select, *ys), total in places]
     chain(m, [first(lambda a, b: 0), *links])
     p.build(m)
 

@@ -7,7 +7,7 @@ from mxu_hw.adders import less, minus, plus
 from mxu_hw.arithmetic.formats import EXPONENT_SUM_WIDTH, PRODUCT_WIDTH, Exponent, Factor, width
 from mxu_hw.arithmetic.normaliser import scaled_sum
 from mxu_hw.array.pe import PE
-from mxu_hw.array.term import TermAdder
+from mxu_hw.array.term import TermAdder, narrowed
 from mxu_hw.multiplier import DoubleMultiplier, Multiplier
 
 SIGNIFICAND_WIDTH = width(Factor, "significand")
@@ -59,7 +59,7 @@ class SumPE(PE):
         p.wait_until(product_cycles - 1)
 
         p.stage(
-            distance=minus(p, "below_scale", north.scale, p.exponent),
+            distance=narrowed(minus(p, "below_scale", north.scale, p.exponent)),
             scale=north.scale,
             plus_inf=north.plus_inf | p.special & (p.zero | ~p.negative),
             minus_inf=north.minus_inf | p.special & (p.zero | p.negative),

@@ -1,16 +1,22 @@
 """Adding a product to a partial sum: one right shift, one add."""
 
-from amaranth import Cat, Const, Module, Mux
+from amaranth import Cat, Const, Module, Mux, Value
 from amaranth.lib.wiring import In, Out
 
 from mxu_hw.arithmetic.chains import add_with_carry
-from mxu_hw.arithmetic.formats import EXPONENT_SUM_WIDTH, PRODUCT_WIDTH
+from mxu_hw.arithmetic.formats import PRODUCT_WIDTH
 from mxu_hw.arithmetic.normaliser import TERM_WIDTH
 from mxu_hw.block import Block
 from mxu_hw.pipeline import Pipeline
 
 ALIGNED_WIDTH = TERM_WIDTH + 1
 """An aligned product keeps one bit below the term: the half."""
+_SHIFT_WIDTH = ALIGNED_WIDTH.bit_length()
+
+
+def narrowed(distance: Value) -> Value:
+    """A distance as `TermAdder` takes it, with one bit for all that leave nothing of a product."""
+    return Cat(distance[:_SHIFT_WIDTH], distance[_SHIFT_WIDTH:].any())
 
 
 class TermAdder(Block):
@@ -26,7 +32,7 @@ class TermAdder(Block):
         super().__init__(
             {
                 "product": In(PRODUCT_WIDTH),
-                "distance": In(EXPONENT_SUM_WIDTH),
+                "distance": In(_SHIFT_WIDTH + 1),
                 "negative": In(1),
                 "partial_sum": In(width),
                 "total": Out(width),
