@@ -104,11 +104,17 @@ def test_the_page_plays_the_product(tab, trace):
     def seen(name):
         return [float(frame[name]) for frame in shown if frame[name]]
 
+    def when(name):
+        return [cycle for cycle, frame in enumerate(shown) if frame[name]]
+
     kind, tiles = {"fused": "sum"}.get(trace.config.arithmetic, "ieee"), padded_tiles()
     assert seen(f"activation {kind} 2 1") == [x for a, _ in tiles for x in a[:, 2]]
     assert seen(f"queue {kind} 2 0") == seen(f"activation {kind} 2 0")
     assert seen(f"south {kind} 1 0") == [x for a, w in tiles for x in a[:, :2] @ w[:2, 0]]
     assert seen("result 1") == [x for a, w in tiles for x in a @ w[:, 1]]
+    assert when("result 1") == [cycle + 1 for cycle in when("result 0")]
+    second_tile = when("result 0")[len(A)]  # It completes Y[0, 0].
+    assert shown[second_tile]["y"][0] and not shown[second_tile - 1]["y"][0]
     for name in "weight", "shadow":
         assert list(dict.fromkeys(seen(f"{name} {kind} 0 0"))) == [2, -3, -1, 0.75]
     assert not any(shown[0]["y"]) and [*map(float, shown[-1]["y"])] == (A @ W).ravel().tolist()

@@ -48,17 +48,18 @@ def draw(path: Path, title: str, records: Sequence[Record], swept: Sequence[str]
     for record in records:
         lines[", ".join(_AXES[n][1].format(setting(record, n)) for n in others)].append(record)
 
-    area = any(record.get("luts") for record in records)
+    sources = [record["area_source"] for record in records if record.get("luts")]
+    area, luts = bool(sources), ", ".join(["LUTs", *sources[:1]])
     figure = require("matplotlib.figure", "plot").Figure((11 + 4 * area, 7), layout="constrained")
     figure.suptitle(title, parse_math=False)
     grid = figure.subplots(2, 2 + area)
     panels = dict(zip(grid[:, :2].flat, _PANELS.items(), strict=True))
     if area:
-        panels[grid[0, 2]] = "LUTs, synthesized", lambda x: x["luts"] or float("nan")
-    # With two more parameters, a colour is one's value and a style the other's.
-    styles = len(values[others[-1]]) if len(others) > 1 else 1
+        panels[grid[0, 2]] = luts, lambda x: x["luts"] or float("nan")
     for n, (label, line) in enumerate(lines.items()):
-        colour, style = divmod(n, styles) if styles > 1 else (n, n // len(_COLOURS))
+        colour, style = n, n // len(_COLOURS)
+        if len(others) == 2:
+            colour, style = (values[name].index(setting(line[0], name)) for name in others)
         form, look = _STYLES[style % len(_STYLES)], {"color": _COLOURS[colour % len(_COLOURS)]}
         line.sort(key=lambda record: ticks.index(setting(record, across)))
         places = [ticks.index(setting(record, across)) for record in line]
@@ -73,7 +74,8 @@ def draw(path: Path, title: str, records: Sequence[Record], swept: Sequence[str]
         step = -(-len(ticks) // 10)
         axes.set_xticks(range(0, len(ticks), step), ticks[::step])
     if area:
-        grid[1, 2].set(title="Cycles against area", xlabel="LUTs, synthesized")
+        grid[1, 2].set(title="Cycles against area", xlabel=luts)
+        grid[1, 2].set_xlim(0, 1.08 * grid[1, 2].dataLim.x1)
     for axes in grid.flat:
         _scale(axes, may_be_log=axes is not grid[0, 1])
     grid[0, 1].set_ylim(0, 104)
