@@ -77,6 +77,7 @@ def test_convolutions_become_products(read):
         (CLEAN.replace("2000", "2.000"), "line 3: 'K', '2.000', may be 2 or 2000"),
         (CLEAN.replace("1024", ""), "line 2: 'N' must be a whole number"),
         (CLEAN + "fc 3; 1; 2; 3\n", "line 4: 'M' must be"),
+        ("M, N, K\n1, 2, 3\n#DIV/0!, 5, 6\n", "line 3: 'M' must be"),
         ("M, N, K\n1, 2, 3\n4\n", "line 3: 'N' must be"),
         *((CLEAN.replace("64", x), f"not '{x}'") for x in ("0", "-4", "6.5", "nan", "1e99", "6A")),
         (CONVOLUTIONS + "a, 2, 2, 3, 3, 1, 1, 1,", "larger than the IFMAP"),

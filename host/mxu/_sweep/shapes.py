@@ -17,6 +17,7 @@ EXTENSIONS = ".csv", ".tsv", ".txt"
 MOST_LAYERS = 10_000
 _MOST_BYTES = 4 << 20
 _SEPARATORS = ",;\t| "
+_COMMENT = re.compile(r"#(?!(N/A|NV|[A-Z/0]+[!?]|#+)$)")  # Not a spreadsheet's bad value.
 _GEMM = {"m": 1, "n": 1, "k": 1}
 # What each column's heading starts with, and how many there are. Height comes before width.
 _CONVOLUTION = {"ifmap": 2, "filter[hw]": 2, "channel": 1, "numfilter": 1, "stride": 2}
@@ -107,7 +108,7 @@ def _as_header(row: Row) -> _Header | None:
 def _is_layer(row: Row, header: _Header) -> bool:
     """Comments, titles of sections, totals and further headers are not. A damaged layer is."""
     first = next(cell for cell in row.cells if cell)
-    if first.startswith("#") or row.cells == header.row.cells:
+    if _COMMENT.match(first) or row.cells == header.row.cells:
         return False
     if re.fullmatch(r"(?i)(grand |sub)?totals?:?", first):
         return False
