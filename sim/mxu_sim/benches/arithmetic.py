@@ -51,6 +51,11 @@ async def normaliser(dut: Any) -> None:
     edge = rng.choice([1 - BIAS, BIAS + 1], COUNT) + rng.integers(-1, 2, COUNT)
     near_edge = edge + point - (digits - dropped)
     scale = np.where(rng.random(COUNT) < 2 / 3, near_edge, rng.integers(512, size=COUNT))
+    # A tenth are within a few ulps of the smallest normal value, where a tie decides the flush.
+    spare, close = rng.integers(digits - 23, size=COUNT), rng.random(COUNT) < 0.1
+    nearly = ((1 << 24) - rng.integers(1, 4, COUNT) << spare) + rng.integers(-1, 2, COUNT) * spare
+    total = np.where(close, nearly * rng.choice([-1, 1], COUNT), total)
+    scale = np.where(close, point + 1 - BIAS - 24 - spare, scale)
     plus_inf, minus_inf = rng.random((2, COUNT)) < 0.03
 
     fields = {"partial_sum": total, "scale": scale, "plus_inf": plus_inf, "minus_inf": minus_inf}
