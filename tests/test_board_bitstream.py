@@ -8,7 +8,7 @@ import pytest
 
 from board_rig import SMALLEST, command  # noqa: F401
 from mxu import ConfigError, ToolError
-from mxu_fpga import bitstream
+from mxu_fpga import bitstream, flow
 from mxu_fpga.bitstream import BITSTREAM, Summary, build_identity
 from mxu_fpga.boards import all_boards, board_named
 from mxu_fpga.primitives import dividers
@@ -60,7 +60,7 @@ def check_build(board, report, root):
 @pytest.fixture
 def router(monkeypatch):
     """Replaces the tools with a report that the test chooses."""
-    monkeypatch.setattr(bitstream, "build_identity", lambda board: "new")
+    monkeypatch.setattr(bitstream, "build_identity", lambda *_: "new")
     monkeypatch.setattr(bitstream, "synthesize", lambda *_, **__: None)
     return lambda report: monkeypatch.setattr(bitstream, "_route", lambda *_: report)
 
@@ -84,18 +84,20 @@ def test_a_failed_build_leaves_no_bitstream(router, tmp_path, report, message):
 
 def test_a_build_that_is_up_to_date_is_kept(tmp_path, monkeypatch):
     leave_build(tmp_path / "build")
-    monkeypatch.setattr(bitstream, "build_identity", lambda board: "0123abcd")
+    monkeypatch.setattr(bitstream, "build_identity", lambda *_: "0123abcd")
     assert bitstream.build(BOARD, tmp_path / "build").build == "0123abcd"
     assert (tmp_path / "build" / BITSTREAM).read_bytes() == b"earlier"
 
 
 def test_the_identity_follows_design_pins_tools_and_seed(monkeypatch):
-    monkeypatch.setattr(bitstream, "to_verilog", lambda top: "one design")
+    monkeypatch.setattr(flow, "to_verilog", lambda *_: "one design")
     boards = BOARD, BOARD, replace(BOARD, seed=2), replace(BOARD, reset=("button_fire", 1))
     found = [build_identity(board) for board in boards]
-    monkeypatch.setattr(bitstream, "to_verilog", lambda top: "another")
+    monkeypatch.setattr(flow, "to_verilog", lambda *_: "another")
     found.append(build_identity(BOARD))
-    monkeypatch.setattr(bitstream.yowasp, "version", lambda tool: "99")
+    monkeypatch.setattr(flow.yowasp, "version", lambda tool: "99")
+    found.append(build_identity(BOARD))
+    monkeypatch.setattr(bitstream, "method", lambda: "another placer")
     found.append(build_identity(BOARD))
     assert found[0] == found[1]
     assert len(set(found)) == len(found) - 1

@@ -4,8 +4,7 @@ from dataclasses import asdict, astuple
 from typing import Any
 
 from mxu_fpga.families import Area
-from mxu_fpga.flow import Report
-from mxu_fpga.routing import SPEED_GRADE
+from mxu_fpga.flow import CHIP, Report
 
 _HEADINGS = "LUTs", "flip-flops", "multipliers", "block RAMs"
 
@@ -28,7 +27,7 @@ def as_json(report: Report) -> dict[str, Any]:
         result |= asdict(report.timing)
         result |= {
             "harness": asdict(report.harness),
-            "speed_grade": SPEED_GRADE,
+            "speed_grade": CHIP.speed,
             "peak_gflops": report.peak_gflops,
         }
     return result
@@ -36,7 +35,7 @@ def as_json(report: Report) -> dict[str, Any]:
 
 def as_text(report: Report) -> str:
     family, timing = report.family, report.timing
-    stage = f"routed on {family.device}, speed grade {SPEED_GRADE}" if timing else "synthesized"
+    stage = f"routed on {family.device}, speed grade {CHIP.speed}" if timing else "synthesized"
     shares = zip(astuple(report.total), astuple(family.capacity), strict=True)
     lines = [
         f"{report.config} {report.block.upper()} for {family.name}, {stage}",

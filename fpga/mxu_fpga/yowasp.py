@@ -22,8 +22,8 @@ def version(tool: str) -> str:
         raise ToolError(f"{tool} is not installed; run: pip install {tool}") from None
 
 
-def run(tool: str, arguments: list[str], *, folder: Path, doing: str, timeout: float) -> None:
-    """Run `tool` in `folder`. Paths must be relative, since the tool has a /tmp of its own."""
+def run(tool: str, arguments: list[str], *, folder: Path, doing: str, timeout: float) -> Path:
+    """Run `tool` in `folder`, and return its log. It has its own /tmp, so paths are relative."""
     command = [sys.executable, "-c", f"import sys; {_ENTRY_POINTS[tool]}; exit(run(sys.argv[1:]))"]
 
     def first_start(marker: Path) -> None:
@@ -47,3 +47,4 @@ def run(tool: str, arguments: list[str], *, folder: Path, doing: str, timeout: f
         cwd=folder,
         timeout=timeout,
     )
+    return log

@@ -10,8 +10,10 @@ import json
 from dataclasses import asdict, replace
 
 from mxu_cli import board_options, options
+from mxu_cli.synth import INFERRED_HELP
 from mxu_fpga import bitstream
 from mxu_fpga.boards import board_named
+from mxu_fpga.families import ECP5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--baud", type=options.whole_number(300, 12_000_000), help="of the link (3000000)"
     )
     parser.add_argument("--seed", type=options.seed, help="of the placer (the board's)")
+    parser.add_argument("--inferred", action="store_true", help=INFERRED_HELP)
     options.add_json(parser)
 
 
@@ -33,7 +36,8 @@ def run(args: argparse.Namespace) -> int:
         baud=args.baud or board.preset.baud,
     )
     board = replace(board, preset=preset, seed=board.seed if args.seed is None else args.seed)
-    summary, path = bitstream.build(board, folder), folder / bitstream.BITSTREAM
+    family = ECP5.inferred if args.inferred else ECP5
+    summary, path = bitstream.build(board, folder, family), folder / bitstream.BITSTREAM
     if args.json:
         more = {"config": asdict(preset.config), "stage": "routed", "bitstream": str(path)}
         print(json.dumps(asdict(summary) | more, indent=2))

@@ -15,6 +15,8 @@ from mxu_fpga import flow, report
 from mxu_fpga.blocks import BLOCKS
 from mxu_fpga.families import FAMILIES
 
+INFERRED_HELP = "instantiate no arithmetic or RAM cells; let yosys map the portable Verilog"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_config(parser)
@@ -25,12 +27,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--mhz", type=options.whole_number(1, 500), default=100, help="target clock of --pnr (100)"
     )
     parser.add_argument("--seed", type=options.seed, default=1, help="placement seed of --pnr (1)")
+    parser.add_argument("--inferred", action="store_true", help=INFERRED_HELP)
     options.add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     config, family = options.config_from(args), FAMILIES[args.family]
     name = f"{args.block}-{options.slug(config)}-{family.name}"
+    if args.inferred:
+        family, name = family.inferred, f"{name}-inferred"
     if args.pnr:
         folder = Path("build", "pnr", f"{name}-seed{args.seed}")
         result = flow.pnr(config, args.block, family, folder, target_mhz=args.mhz, seed=args.seed)

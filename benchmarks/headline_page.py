@@ -1,0 +1,137 @@
+"""The tables and the plot in docs/performance.md, made from the stored headline figures."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "benchmarks" / "headline.json"
+PAGE = ROOT / "docs" / "performance.md"
+PLOT = ROOT / "docs" / "images" / "peak.png"
+VERSION = 1
+GENERATED = re.compile(r"(?s)(?<=<!-- make bench writes from here -->\n).*(?=<!-- to here -->)")
+
+# The best public bf16 to fp32 PE that we found. It is quoted, not measured by this benchmark.
+BASELINE = {"name": "FloPoCo multiply and add, bare 10×9 grid", "mhz": 110, "gflops": 19.9}
+
+Figure = dict[str, Any]
+
+
+def load() -> dict[str, Any]:
+    if not RESULTS.exists():
+        return {"version": VERSION, "tools": {}, "baseline": BASELINE, "figures": {}}
+    results: dict[str, Any] = json.loads(RESULTS.read_text())
+    if results["version"] != VERSION:
+        raise SystemExit(f"{RESULTS} is of version {results['version']}, not {VERSION}")
+    return results
+
+
+def designs(results: dict[str, Any]) -> dict[str, Figure]:
+    """The median seed of each routed design, with the clocks of all its seeds and its peak."""
+    seeds: dict[str, list[Figure]] = {}
+    for key, figure in results["figures"].items():
+        if "fmax_mhz" in figure:
+            seeds.setdefault(key.partition(":")[0], []).append(figure)
+    medians = {}
+    for name, runs in seeds.items():
+        median = sorted(runs, key=lambda run: run["fmax_mhz"])[(len(runs) - 1) // 2]
+        rows, cols = median["config"]["rows"], median["config"]["cols"]
+        # A board runs at its preset's clock, however much faster it routed.
+        megahertz = median["fmax_mhz" if "parts" in median else "target_mhz"]
+        medians[name] = median | {
+            "size": f"{rows}×{cols}",
+            "clocks": ", ".join(f"{run['fmax_mhz']:.1f}" for run in runs),
+            "peak": _peak(rows * cols, min(megahertz, median["fmax_mhz"])),
+        }
+    return medians
+
+
+def text(results: dict[str, Any]) -> str:
+    routed, baseline, figures = designs(results), results["baseline"], results["figures"]
+    fused, ieee = routed.pop("fused"), routed.pop("ieee")
+    outside = baseline["gflops"]
+    area = "LUTs | Flip-flops | Multipliers | Block RAMs"
+    lines = [
+        f"| Matrix unit | {area} | LUTs a PE | Fmax by seed, MHz | Peak GFLOP/s |",
+        "|---|--:|--:|--:|--:|--:|--:|--:|",
+        *(
+            f"| {unit['size']} `{unit['config']['arithmetic']}` | {_area(unit['area'])} "
+            f"| {unit['luts_per_pe']:.0f} | {unit['clocks']} | **{unit['peak']:.1f}** |"
+            for unit in (fused, ieee)
+        ),
+        "",
+        f"`fused` has {fused['peak'] / ieee['peak']:.2f} times the peak of `ieee`, and "
+        f"{fused['peak'] / outside:.2f} times that of the baseline: {baseline['name']}, "
+        f"{baseline['mhz']} MHz, {outside:.1f} GFLOP/s.",
+        "",
+        f"| Part of the {fused['size']} unit | {area} |",
+        "|---|--:|--:|--:|--:|",
+        *(f"| {part} | {_area(cells)} |" for part, cells in fused["parts"].items()),
+        f"| harness, not in the total | {_area(fused['harness'])} |",
+        "",
+        f"| Whole bitstream | Device | Core | {area} | Fmax by seed, MHz | Clock | Peak GFLOP/s |",
+        "|---|---|---|--:|--:|--:|--:|--:|--:|--:|",
+        *(
+            f"| `{name}` | {board['device']}-{board['speed_grade']} | {board['size']} "
+            f"| {_area(board['area'])} | {board['clocks']} | {board['target_mhz']:g} "
+            f"| {board['peak']:.1f} |"
+            for name, board in routed.items()
+        ),
+        "",
+        "**Simulated** at its pins, the `{board}` multiplies {side}×{side}×{side} from SDRAM to "
+        "SDRAM, with fp32 results, in {cycles:,} cycles: **{gflops:.1f} GFLOP/s** sustained."
+        "".format(**figures["sustained"]),
+        "",
+        "Writing the Verilog of a {config[rows]}×{config[cols]} matrix unit takes "
+        "{cpu_seconds:.0f} s of CPU and {mebibytes:.0f} MiB.".format(**figures["verilog"]),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def plot(results: dict[str, Any]) -> None:
+    from matplotlib.figure import Figure as Drawing
+
+    routed, baseline, run = designs(results), results["baseline"], results["figures"]["sustained"]
+    board = routed[run["board"]]
+    bars = [
+        *(
+            (f"mxu {routed[name]['size']} {name}, whole matrix unit", routed[name]["peak"], colour)
+            for name, colour in (("fused", "#1f6feb"), ("ieee", "#8cb4f0"))
+        ),
+        (f"{baseline['name']} (quoted)", baseline["gflops"], "#9aa0a6"),
+        (f"mxu {board['size']} fused, whole {run['board']} bitstream", board["peak"], "#1a7f37"),
+        ("the same, sustained from SDRAM (simulated)", run["gflops"], "#8fd19e"),
+    ]
+    drawing = Drawing(figsize=(8.5, 2.7), layout="constrained")
+    axes = drawing.subplots()
+    labels, lengths, colours = zip(*bars, strict=True)
+    axes.bar_label(axes.barh(labels, lengths, color=colours), fmt="%.1f", padding=3)
+    axes.invert_yaxis()
+    axes.set_xlabel("GFLOP/s, bf16 to fp32, routed on an LFE5U-85F at speed grade 6")
+    axes.spines[["top", "right"]].set_visible(False)
+    PLOT.parent.mkdir(exist_ok=True)
+    drawing.savefig(PLOT, dpi=100)
+
+
+def redraw() -> str:
+    results = load()
+    try:
+        tables = text(results)
+    except KeyError as missing:
+        return f"the docs stay as they are, since {missing} has not been measured"
+    plot(results)
+    PAGE.write_text(GENERATED.sub(lambda _: tables, PAGE.read_text()))
+    return tables
+
+
+def _peak(pes: int, megahertz: float) -> float:
+    return 2 * pes * megahertz / 1000
+
+
+def _area(cells: dict[str, int]) -> str:
+    return " | ".join(f"{count:,}" for count in cells.values())
+
+
+if __name__ == "__main__":
+    print(redraw())

@@ -1,0 +1,85 @@
+"""Static timing analysis of a placement, and from it how much each wire's length matters."""
+
+import numpy as np
+
+from mxu._native import native
+from mxu_fpga.placer import delays
+from mxu_fpga.placer.design import Design
+from mxu_fpga.placer.die import Integers, Reals
+
+_UNTIMED = -1e3
+_LONGEST_PATH = 2000  # In cells. It ends the search in a netlist that has a loop.
+
+_CRITICAL_SHARE = 0.02  # Of the wires, the share that counts as critical at any time.
+_STEEPNESS = 0.06  # A path that is longer by this part of the period matters e times as much.
+_MOST_URGENT = 30.0
+_MEMORY = 0.9  # Without it, a wire would shrink and grow again by turns.
+
+
+class Timing:
+    """After `update`, `through` has the longest path through each wire, and `period` of all."""
+
+    def __init__(self, design: Design) -> None:
+        arcs, wires = design.arcs, design.wires
+        self._nodes = int(max(arcs.start.max(), arcs.end.max())) + 1
+        order = np.argsort(_levels(arcs.start, arcs.end, self._nodes)[arcs.start], kind="stable")
+        self._arcs = arcs.start[order], arcs.end[order], arcs.wire[order], arcs.delay[order]
+        self._wires = wires
+        self._load = delays.load(wires.fanout)
+        # The branches of a net share much of their length.
+        self._plain = np.where(wires.direct, 1.5, wires.fanout**-0.6)
+        self._urgency = np.zeros(len(wires.source))
+        self.delay = np.zeros(len(wires.source))
+        self.through = np.zeros(len(wires.source))
+        self.period = 0.0
+
+    @property
+    def weights(self) -> Reals:
+        """What a nanosecond of each wire costs."""
+        weights: Reals = self._plain + self._urgency
+        return weights
+
+    def update(self, delay: Reals) -> None:
+        """Take the delay of each wire, without its load. A direct connection has 0."""
+        self.delay = delay
+        loaded = np.append(delay + self._load * (delay > 0), 0.0)
+        self.through = _longest_paths(*self._arcs, loaded, self._nodes)[:-1]
+        self.period = float(self.through.max())
+        critical = max(float(np.quantile(self.through[::7], 1 - _CRITICAL_SHARE)), 1.0)
+        excess = (self.through - critical) / (_STEEPNESS * critical)
+        urgency = np.exp(np.clip(excess, -20, np.log(_MOST_URGENT)))
+        self._urgency += (1 - _MEMORY) * (urgency - self._urgency)
+
+
+@native
+def _levels(start: Integers, end: Integers, nodes: int) -> Integers:
+    """How many cells lie between the clock and each node, at most."""
+    level = np.zeros(nodes, np.int32)
+    for _ in range(_LONGEST_PATH):
+        changed = False
+        for arc in range(len(start)):
+            if end[arc] and level[end[arc]] <= level[start[arc]]:
+                level[end[arc]] = level[start[arc]] + 1
+                changed = True
+        if not changed:
+            break
+    return level
+
+
+@native
+def _longest_paths(
+    start: Integers, end: Integers, wire: Integers, delay: Reals, wires: Reals, nodes: int
+) -> Reals:
+    before, after = np.full(nodes, _UNTIMED), np.full(nodes, _UNTIMED)
+    before[0] = after[0] = 0
+    for arc in range(len(start)):
+        if end[arc]:
+            arrival = before[start[arc]] + wires[wire[arc]] + delay[arc]
+            before[end[arc]] = max(before[end[arc]], arrival)
+    through = np.zeros(len(wires))
+    for arc in range(len(start) - 1, -1, -1):
+        if start[arc]:
+            rest = wires[wire[arc]] + delay[arc] + after[end[arc]]
+            after[start[arc]] = max(after[start[arc]], rest)
+            through[wire[arc]] = max(through[wire[arc]], before[start[arc]] + rest)
+    return through
