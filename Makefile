@@ -12,6 +12,11 @@ Targets (each sets up what it needs):
   make program    load it into the board; with FLASH=1 it survives power-off
   make test       run the tests; make test-long runs the slow ones
   make formal     prove the arithmetic, the queues and the bus ports
+  make exhaustive put every operand through the PEs, the conversions and the functions
+  make campaign   check a billion random products, and 10,000 random programs on 20 cores
+  make coverage   measure the core's line, toggle and functional coverage
+  make mutate     plant faults in the netlist, and count those that the tests catch
+  make fuzz       throw generated input at the parsers for a few minutes
   make bench      route the headline designs, and redraw the docs' tables (hours)
   make lint       check style, types and import order
   make doctor     show which tools were found
@@ -27,7 +32,7 @@ Variables (on the make command line):
   ROWS COLS ARITHMETIC A W                 for explain
   WORKLOAD ARRAY BANDWIDTH                 for sweep
   BLOCK FAMILY                             for synth and pnr; pnr also takes SEED and MHZ
-  BLOCK FAMILY OUT                         for verilog
+  BLOCK FAMILY OUT PREFIX                  for verilog
   BOARD MHZ BAUD SEED                      for bitstream; program takes BOARD and FLASH
   PYTHON                                   the Python that creates .venv
 
@@ -45,7 +50,7 @@ endef
 # accident. They reach the shell as "$arg_NAME", so that neither it nor make evaluates them.
 OPTIONS := ROWS COLS ARITHMETIC ACCUMULATOR_DEPTH LANES BUS_BITS SCRATCHPAD_KIB \
 	SIM SEED WAVES A W BENCH BLOCK FAMILY MHZ OUT BOARD BAUD FLASH PYTHON \
-	WORKLOAD ARRAY BANDWIDTH
+	WORKLOAD ARRAY BANDWIDTH PREFIX
 typed = $(if $(findstring command line,$(origin $1)),$(value $1))
 $(foreach name,$(OPTIONS),$(eval export arg_$(name) := $$(call typed,$(name))))
 flag = $(if $(arg_$2),--$1="$$arg_$2")
@@ -67,10 +72,11 @@ board = --board="$$arg_BOARD"
 MXU := .venv/bin/mxu
 READY := .venv/.ready
 FRAMEWORKS := .venv/.frameworks
+PYTEST := .venv/bin/pytest -n auto --dist worksteal
 PIP := -m pip --disable-pip-version-check install
 
 .PHONY: help setup frameworks sim explain sweep synth pnr verilog bitstream program doctor \
-	test test-long formal bench lint lock clean
+	test test-long formal exhaustive campaign coverage mutate fuzz bench lint lock clean
 
 help:
 	@: $(info $(HELP))
@@ -100,7 +106,7 @@ pnr: $(READY)
 
 verilog: $(READY)
 	@$(MXU) verilog $(config) $(call flag,block,BLOCK) $(call flag,family,FAMILY) \
-		-o "$${arg_OUT:-build/verilog}"
+		$(call flag,prefix,PREFIX) -o "$${arg_OUT:-build/verilog}"
 
 bitstream: $(READY)
 	@$(MXU) bitstream $(board) $(call flag,mhz,MHZ) $(call flag,baud,BAUD) $(call flag,seed,SEED)
@@ -114,13 +120,25 @@ doctor: $(READY)
 frameworks: $(FRAMEWORKS)
 
 test: setup frameworks
-	.venv/bin/pytest -n auto --dist worksteal
+	$(PYTEST)
 
 test-long: setup frameworks
-	.venv/bin/pytest -n auto --dist worksteal -m long
+	$(PYTEST) -m long
 
 formal: $(READY)
-	.venv/bin/pytest -n auto --dist worksteal -m formal tests/formal
+	$(PYTEST) -m formal tests/formal
+
+exhaustive campaign: setup
+	$(PYTEST) -m long tests/evidence/test_$@.py
+
+coverage: setup
+	PYTHONPATH=tests .venv/bin/python -m evidence.cover
+
+mutate: setup
+	PYTHONPATH=tests .venv/bin/python -m evidence.mutate
+
+fuzz: setup
+	$(PYTEST) -m long tests/test_fuzz.py
 
 bench: setup frameworks
 	.venv/bin/python benchmarks/headline.py

@@ -176,7 +176,9 @@ def _plan_cells(layout: Layout, swaps: Integers, slot: int, target: int, style: 
     a, b, width = source + PER_TILE, target + PER_TILE, 1
     if flip_flops and style == 7 and a ^ 1 != b:
         width = 2
-        if a // SLOTS != b // SLOTS and not (_slice_suits(layout, a, b) & _slice_suits(layout, b, a)):
+        if a // SLOTS != b // SLOTS and not (
+            _slice_suits(layout, a, b) & _slice_suits(layout, b, a)
+        ):
             return 0
     elif flip_flops and not (
         suits(layout, layout.occupant[a], b, a) and suits(layout, layout.occupant[b], a, b)

@@ -12,7 +12,7 @@ from mxu_fpga.placer.layout import SLOTS, Layout
 from mxu_fpga.placer.timing import Timing
 
 
-def place(cells: dict[str, Cell], device: str, seed: int) -> tuple[Design, Layout, Timing]:
+def place(cells: dict[str, Cell], device: str, seed: int) -> tuple[Design, Layout]:
     """Give every LUT, flip-flop, multiplier and block RAM among `cells` its BEL attribute."""
     chip, netlist = die.load(device), design.read(cells)
     _check_room(netlist, chip, device)
@@ -24,7 +24,7 @@ def place(cells: dict[str, Cell], device: str, seed: int) -> tuple[Design, Layou
     with counting("placing finely", anneal.ROUNDS) as advance:
         anneal.anneal(netlist, chip, result, timing, rng, advance)
     _write(cells, netlist, chip, result)
-    return netlist, result, timing
+    return netlist, result
 
 
 def _check_room(netlist: Design, chip: Die, device: str) -> None:
