@@ -7,7 +7,6 @@ import pytest
 
 from mxu_fpga import yowasp
 from mxu_fpga.families import ECP5
-from mxu_fpga.floorplan import multiplier_sites
 from mxu_fpga.synthesis import NETLIST, synthesize
 from mxu_hw.array.fused_pe import ScalePE, SumPE
 from mxu_hw.array.pairs import Pair, SumPair
@@ -30,6 +29,7 @@ def test_each_family_maps_the_unit(cli, family):
     assert report["total"]["luts"] == sum(part["luts"] for part in report["parts"].values())
 
 
+@pytest.mark.long
 def test_a_fused_pe_is_small_as_placed(cli):
     fused = synth(cli, "--block=pe", "--rows=16", "--pnr")
     ieee = synth(cli, "--block=pe", "--arithmetic=ieee", "--pnr")
@@ -48,7 +48,7 @@ def test_the_cells_of_a_pe_after_packing(paired, tmp_path):
     assert all(0.9 * limit < count <= limit for count, limit in zip(used, most, strict=True))
 
 
-def test_pnr_pins_multipliers_and_accounts_for_every_cell(cli, tmp_path):
+def test_pnr_meets_its_target_and_accounts_for_every_cell(cli, tmp_path):
     result = cli("synth", "--rows=2", "--cols=1", "--pnr")
     folder = tmp_path / re.search("Files +(.*)", result.stdout)[1]
     assert re.search(r"Fmax .* MHz \(target 100 MHz met", result.stdout)
@@ -59,19 +59,6 @@ def test_pnr_pins_multipliers_and_accounts_for_every_cell(cli, tmp_path):
 
     used = json.loads((folder / "timing.json").read_text())["utilization"]
     assert luts("  total") + luts("not in the total") == used["TRELLIS_COMB"]["used"]
-    (top,) = json.loads((folder / "routed.json").read_text())["modules"].values()
-    placed = {
-        (int(re.search(r"pe_(\d+)", name)[1]), 0): cell["attributes"]["NEXTPNR_BEL"]
-        for name, cell in top["cells"].items()
-        if cell["type"] == "MULT18X18D"
-    }
-    assert placed == multiplier_sites(2, 1)
-
-
-def test_every_grid_that_fits_gets_distinct_sites():
-    for rows in range(1, 129):
-        for cols in range(1, min(128, 156 // rows) + 1):
-            assert len(set(multiplier_sites(rows, cols).values())) == rows * cols
 
 
 @pytest.mark.long

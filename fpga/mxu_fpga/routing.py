@@ -47,8 +47,8 @@ def pack(folder: Path, chip: Chip, constraints: str | None = None) -> list[float
 
 def read_packed(folder: Path) -> dict[str, Any]:
     """The one module of `PACKED`, in a form from which nextpnr gets back all that it wrote."""
-    module: dict[str, Any]
-    (module,) = json.loads((folder / PACKED).read_text())["modules"].values()
+    modules: dict[str, dict[str, Any]] = json.loads((folder / PACKED).read_text())["modules"]
+    (module,) = modules.values()
     for setting in "seed", "target_freq", "placer", "router":  # They would beat the command line.
         del module["settings"][setting]
     for item in *module["cells"].values(), *module["netnames"].values():

@@ -13,7 +13,8 @@ def inlined(function: _Function) -> _Function:
 
     It does not count references to those that it is given, which would take most of its time.
     """
-    return cast(_Function, numba.njit(error_model="numpy", forceinline=True, _nrt=False)(function))
+    options: dict[str, Any] = {"error_model": "numpy", "forceinline": True, "_nrt": False}
+    return cast(_Function, numba.njit(**options)(function))
 
 
 def native(function: _Function) -> _Function:

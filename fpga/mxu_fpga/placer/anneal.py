@@ -52,18 +52,19 @@ def anneal(
     steps = np.arange(_STRIDE, dtype=float)
     table = delays.wire(steps[:, None], steps).ravel().astype(np.float32)
 
+    state = rng.integers(1, 2**63, 1, np.uint64)
     best, shortest = layout, np.inf
     for done, temperature in enumerate(np.geomspace(*_TEMPERATURE, ROUNDS)):
         timing.update(wire_delays(design, layout))
         if done >= 0.8 * ROUNDS and timing.period < shortest:
             best, shortest = Layout(*(array.copy() for array in layout)), timing.period
-        budget = timing.delay + np.maximum(0.93 * timing.period - timing.through, 0) / 2
-        weight, budget = (each.astype(np.float32)[wire] for each in (timing.weights, budget))
+        allowed = timing.delay + np.maximum(0.93 * timing.period - timing.through, 0) / 2
+        weight, budget = (each.astype(np.float32)[wire] for each in (timing.weights, allowed))
         links = _Links(first, other, beside, weight, budget, table)
-        _move_logic(layout, links, temperature, rng.integers(1, 2**62))
+        _move_logic(layout, links, temperature, state)
         for kind, name in HARD.items():
             cells, sites = np.flatnonzero(design.kind == kind), die.hard[name]
-            _move_hard(layout, links, temperature, cells, sites.x, sites.y, rng.integers(1, 2**62))
+            _move_hard(layout, links, temperature, cells, sites.x, sites.y, state)
         advance(1)
     for array, kept in zip(layout, best, strict=True):
         array[:] = kept
@@ -112,8 +113,7 @@ def _swap(layout: Layout, a: int, b: int) -> None:
 
 
 @native
-def _move_logic(layout: Layout, links: _Links, temperature: float, seed: int) -> None:
-    state = np.array([seed], np.uint64)
+def _move_logic(layout: Layout, links: _Links, temperature: float, state: Integers) -> None:
     wide, high = len(layout.columns), len(layout.rows)
     swaps = np.zeros((_LONGEST_RUN * SLOTS, 2), np.int32)
     touched = np.zeros(2 * len(swaps), np.int32)
@@ -128,7 +128,7 @@ def _move_logic(layout: Layout, links: _Links, temperature: float, seed: int) ->
         if count and _draw(state, 3) == 0:
             other = links.other[links.first[cell] + _draw(state, count)]
             if layout.slot[other] != EMPTY and layout.occupant[layout.slot[other]] == other:
-                near = layout.slot[other]
+                near = int(layout.slot[other])
         row, column = divmod(np.uint32(near // SLOTS), np.uint32(wide))
         reach = _draw(state, 3) + (near == slot)
         to_row = np.int64(row) + _draw(state, 2 * reach + 1) - reach
@@ -237,9 +237,8 @@ def _move_hard(
     cells: Integers,
     x: Integers,
     y: Integers,
-    seed: int,
+    state: Integers,
 ) -> None:
-    state = np.array([seed], np.uint64)
     occupant = np.full(len(x), EMPTY)
     occupant[layout.slot[cells]] = cells
     for attempt in range(16 * len(cells)):

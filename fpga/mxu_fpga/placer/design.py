@@ -6,12 +6,11 @@ from enum import IntEnum
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mxu import ToolError
 from mxu_fpga.placer import delays
 from mxu_fpga.placer.delays import Cell
-from mxu_fpga.placer.die import BLOCK_RAM, MULTIPLIER, Integers, Reals
+from mxu_fpga.placer.die import BLOCK_RAM, MULTIPLIER, Flags, Integers, Reals
 
 _CLOCK_BUFFER = "DCCA"
 _LUT_RAM = re.compile(r"(.*)\$(DPRAM_COMB\d|RAMW_BLOCK\d|RAMW_SLICE)")
@@ -40,7 +39,7 @@ class Wires:
     source: Integers
     sink: Integers
     fanout: Reals
-    direct: NDArray[np.bool_]
+    direct: Flags
     """From a LUT to a flip-flop's data. That takes no wire at all if they sit side by side."""
 
 

@@ -4,12 +4,14 @@ import json
 import re
 from dataclasses import dataclass
 from importlib import resources
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Integers = NDArray[np.int32]
-Reals = NDArray[np.float64]
+Integers = NDArray[np.integer[Any]]
+Reals = NDArray[np.floating[Any]]
+Flags = NDArray[np.bool_]
 
 PER_TILE = 8
 """A tile has this many LUTs and as many flip-flops. Each two of both make a slice."""

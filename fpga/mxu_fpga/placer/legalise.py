@@ -5,7 +5,7 @@ import numpy as np
 from mxu import ToolError
 from mxu._native import inlined, native
 from mxu_fpga.placer.design import Design, Kind
-from mxu_fpga.placer.die import PER_TILE, Integers, Reals
+from mxu_fpga.placer.die import PER_TILE, Flags, Integers, Reals
 from mxu_fpga.placer.layout import EMPTY, SLOTS, Layout, put, suits
 
 # In tiles of distance: what it is worth to keep a flip-flop beside its LUT, and to leave a tile or
@@ -51,7 +51,7 @@ def _spiral(layout: Layout) -> Integers:
 
 @native
 def _place_macro(
-    layout: Layout, taken: Reals, spiral: Integers, macro: Integers, x: float, y: float
+    layout: Layout, taken: Flags, spiral: Integers, macro: Integers, x: float, y: float
 ) -> tuple[int, int]:
     tiles = -(-len(macro) // PER_TILE)
     for step in range(len(spiral)):
@@ -71,7 +71,7 @@ def _place_cells(
     layout: Layout,
     spiral: Integers,
     order: Integers,
-    is_lut: Integers,
+    is_lut: Flags,
     feeder: Integers,
     wanted: Reals,
 ) -> bool:

@@ -94,7 +94,11 @@ def _charges(
     luts, flip_flops = (np.flatnonzero(design.kind == k) for k in (Kind.LUT, Kind.FLIP_FLOP))
     # Flip-flops with a rare reset or enable leave slots beside them that no other can use.
     waste = 1 + 0.2 * (design.reset[flip_flops] > 0) + 0.1 * (design.enable[flip_flops] > 0)
-    members = [(luts, np.ones(len(luts))), (flip_flops, waste), (heads, np.full(len(heads), 8.0))]
+    members: list[tuple[Integers, Reals]] = [
+        (luts, np.ones(len(luts))),
+        (flip_flops, waste),
+        (heads, np.full(len(heads), float(PER_TILE))),
+    ]
 
     slots, bodies, parts = die.tiles * PER_TILE, len(body), []
     for field, (cells, sizes) in enumerate(members):
@@ -131,7 +135,7 @@ def _delays(design: Design, die: Die, places: Reals) -> Reals:
     return np.where(beside, 0.0, delays.wire(steps[:, 0] + 0.5, steps[:, 1] + 0.5))
 
 
-def _assign(kinds: Integers, cells: Reals, wanted: Reals, die: Die, layout: Layout) -> Reals:
+def _assign(kinds: Integers, cells: Integers, wanted: Reals, die: Die, layout: Layout) -> Reals:
     """Give the hard blocks the sites that move them least. Returns where those are."""
     places = np.zeros_like(wanted)
     for kind, name in HARD.items():

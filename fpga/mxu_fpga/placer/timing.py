@@ -29,8 +29,8 @@ class Timing:
         # The branches of a net share much of their length.
         self._plain = np.where(wires.direct, 1.5, wires.fanout**-0.6)
         self._urgency = np.zeros(len(wires.source))
-        self.delay = np.zeros(len(wires.source))
-        self.through = np.zeros(len(wires.source))
+        self.delay: Reals = np.zeros(len(wires.source))
+        self.through: Reals = np.zeros(len(wires.source))
         self.period = 0.0
 
     @property
