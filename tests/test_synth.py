@@ -27,6 +27,9 @@ def test_each_family_maps_the_unit(cli, family):
     assert report["parts"]["accumulators"]["rams"] >= 2
     assert {"PEs: scale half", "PEs: sum half", "normalisers", "result queue"} < {*report["parts"]}
     assert report["total"]["luts"] == sum(part["luts"] for part in report["parts"].values())
+    if family == "ecp5":
+        assert report["total"]["luts"] <= 2700
+        assert report["total"]["flip_flops"] <= 2800
 
 
 @pytest.mark.long
