@@ -71,11 +71,19 @@ def unit(name: str, seed: int, stored: Figure) -> Figure:
 
 
 def board(name: str, seed: int, stored: Figure) -> Figure:
-    chosen = replace(board_named(name), seed=seed)
-    if stored.get("build") == bitstream.build_identity(chosen):
+    """The board's own seed gives its bitstream. The others place the same netlist anew."""
+    chosen, home, folder = board_named(name), BUILD / name, BUILD / f"{name}-{seed}"
+    identity = bitstream.build_identity(chosen)
+    if stored.get("build") == identity:
         return stored
     try:
-        summary = bitstream.build(chosen, BUILD / f"{name}-{seed}")
+        if seed == chosen.seed:
+            summary = bitstream.build(chosen, home)
+        else:
+            with locked(home):
+                packed = bitstream.prepare(chosen, identity, home)
+            folder.mkdir(exist_ok=True)
+            summary = bitstream.route(replace(chosen, seed=seed), identity, packed, folder)
     except bitstream.TimingMissedError as error:
         summary = error.summary
     used = (count for count, _ in summary.area.values())

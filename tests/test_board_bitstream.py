@@ -62,8 +62,8 @@ def check_build(board, report, root):
 def router(monkeypatch):
     """Replaces the tools with a report that the test chooses."""
     monkeypatch.setattr(bitstream, "build_identity", lambda *_: "new")
-    monkeypatch.setattr(bitstream, "synthesize", lambda *_, **__: None)
-    return lambda report: monkeypatch.setattr(bitstream, "_route", lambda *_: report)
+    monkeypatch.setattr(bitstream, "prepare", lambda *_: {})
+    return lambda report: monkeypatch.setattr(bitstream, "place_and_route", lambda *_, **__: report)
 
 
 @pytest.mark.parametrize(

@@ -56,13 +56,9 @@ def build(board: Board, folder: Path, family: Family = ECP5) -> Summary:
     with locked(folder):
         if (earlier := built(folder)) and earlier.build == identity:
             return earlier
-        folder.mkdir(exist_ok=True)
         for stale in BITSTREAM, _SUMMARY:
             (folder / stale).unlink(missing_ok=True)
-        top = Top(board, identity)
-        synthesize(top, family, folder, flatten=True)
-        report = _route(board, folder)
-        summary = summarise(board, identity, report)
+        summary = route(board, identity, prepare(board, identity, folder, family), folder)
         _pack(folder)
         with replacing(folder / _SUMMARY) as file:
             file.write(json.dumps(asdict(summary), indent=2).encode())
@@ -84,9 +80,23 @@ def build_identity(board: Board, family: Family = ECP5) -> str:
     return digest([recipe(Top(board, ""), family), board.constraints(), *options, method()])
 
 
-def summarise(board: Board, identity: str, report: dict[str, Any]) -> Summary:
-    """Read nextpnr's report. Raises `ToolError` unless it timed the right clock, and met it."""
+def prepare(board: Board, identity: str, folder: Path, family: Family = ECP5) -> dict[str, Any]:
+    """Synthesize and pack in `folder`, unless that has been done. Returns the packed netlist."""
+    stamp = folder / "packed.txt"
+    if not stamp.is_file() or stamp.read_text() != identity:
+        folder.mkdir(exist_ok=True)
+        stamp.unlink(missing_ok=True)
+        synthesize(Top(board, identity), family, folder, flatten=True)
+        # nextpnr works out the clock from the oscillator and the PLL's dividers, which checks them.
+        _check_clocks(board, pack(folder, _chip(board), board.constraints()))
+        stamp.write_text(identity)
+    return read_packed(folder)
+
+
+def route(board: Board, identity: str, packed: dict[str, Any], folder: Path) -> Summary:
+    """Raises `ToolError` unless nextpnr timed the right clock, and met it."""
     megahertz = board.preset.clock_hz / 1e6
+    report = place_and_route(packed, folder, _chip(board), megahertz=megahertz, seed=board.seed)
     clocks = list(report["fmax"].values())
     _check_clocks(board, [clock["constraint"] for clock in clocks])
     fmax, used = clocks[0]["achieved"], report["utilization"]
@@ -101,14 +111,6 @@ def _chip(board: Board) -> Chip:
     platform = board.platform
     package = _PACKAGES.get(platform.package[:2], "") + platform.package[2:]
     return Chip(platform.device, package, int(platform.speed))
-
-
-def _route(board: Board, folder: Path) -> dict[str, Any]:
-    # nextpnr works out the clock from the oscillator and the PLL's dividers, which checks them.
-    clocks = pack(folder, _chip(board), board.constraints())
-    _check_clocks(board, clocks)
-    megahertz, packed = board.preset.clock_hz / 1e6, read_packed(folder)
-    return place_and_route(packed, folder, _chip(board), megahertz=megahertz, seed=board.seed)
 
 
 def _check_clocks(board: Board, clocks: list[float]) -> None:

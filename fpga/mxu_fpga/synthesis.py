@@ -39,7 +39,8 @@ def synthesize(top: Block, family: Family, folder: Path, *, flatten: bool = Fals
     name = top.module_name
     commands = script(name, family)
     if flatten:
-        commands += ["flatten -noscopeinfo", "opt_clean -purge"]
+        # Each cell would list the source line of every instance above it.
+        commands += ["setattr -unset src", "flatten -noscopeinfo", "opt_clean -purge"]
     commands.append(f"write_json {NETLIST}")
     (folder / NETLIST).unlink(missing_ok=True)
     (folder / f"{name}.v").write_text(to_verilog(top, family.natives))
