@@ -164,9 +164,10 @@ def test_the_board_answers_exactly_the_intact_frames(holds):
     )
     board, span = SimulatedBoard(), 300
     link = Connection(board)
-    memory = bytearray(link.read(0, span))
+    memory = bytearray(at_first := link.read(0, span))
 
-    def check(line):
+    def check(written, line):
+        line = framed(Request(Command.WRITE_MEMORY, 0, 3).header(0) + b"\1" + written) + line
         link.greet()
         board.listen(0.001)
         board.send(line + b"\0")
@@ -190,9 +191,11 @@ def test_the_board_answers_exactly_the_intact_frames(holds):
         assert link.read(0, span) == memory
 
     try:
-        holds(8, lines_of(requests.map(lambda request: request.header(7) + request.data)))(check)
+        frames = requests.map(lambda request: request.header(7) + request.data)
+        holds(8, st.binary(max_size=50), lines_of(frames))(check)
     finally:
         board.switch_off()
+    assert memory != at_first
 
 
 def test_a_stored_model_runs_or_is_refused(holds):
@@ -258,6 +261,8 @@ def test_a_table_is_never_misread(holds):
     tables = arrays(np.float64, array_shapes(min_dims=2, max_dims=2, max_side=4), elements=numbers)
     titles = st.sampled_from([[], [["Größe"]], [["Weights of layer 3"], []]])
 
+    outcomes = []
+
     @holds(60, tables, style, forms, st.sampled_from(".,"), titles, st.booleans(), encodings)
     def _(x, style, form, mark, titles, headed, encoding):
         if mark == "," and x.shape[1] == 1 and style["delimiter"] != ",":
@@ -269,3 +274,6 @@ def test_a_table_is_never_misread(holds):
         Path("x.csv").write_bytes(text.getvalue().encode(encoding))
         if (read := attempt(load_matrix, "x.csv")) is not None:
             np.testing.assert_array_equal(read, x, strict=True)
+        outcomes.append(read is not None)
+
+    assert np.mean(outcomes) > 0.8
