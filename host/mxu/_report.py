@@ -13,6 +13,7 @@ from mxu._compiler.stages import DeviceStage
 from mxu._config import Config
 from mxu._device import Device, recording, session_of
 from mxu._files import as_path
+from mxu._files._messages import printable
 from mxu._isa.instructions import Matmul, Queue, Transfer
 from mxu._memory import bytes_per_cycle
 from mxu._runtime.array import Array, require_own
@@ -115,7 +116,7 @@ def profiled(device: Device, runner: Runner, inputs: Sequence[Given]) -> tuple[l
     programs = [s.program for s in runner.executable.stages if isinstance(s, DeviceStage)]
     for program, run in zip(programs, runs, strict=True):
         for name, total in zip(program.layers, _totals(program, run), strict=True):
-            totals[_printable(name) or _UNNAMED].update(total)
+            totals[printable(name) or _UNNAMED].update(total)
     layers = tuple(
         Layer(
             name=name,
@@ -188,7 +189,3 @@ def _shares(claims: Sequence[tuple[int, int, int]], cycles: int) -> Iterator[tup
     busy = np.flatnonzero(owner >= 0)
     following = np.minimum(np.searchsorted(busy, np.arange(len(owner))), len(busy) - 1)
     yield from enumerate(map(int, np.bincount(owner[busy[following]], np.diff(edges))))
-
-
-def _printable(name: str) -> str:
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name)

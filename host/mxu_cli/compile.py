@@ -20,7 +20,7 @@ from mxu._files import check_writable
 from mxu._files._messages import about
 from mxu._frontends import stored
 from mxu._frontends.model import compile_for, interface_of
-from mxu_cli import models
+from mxu_cli import models, options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    config = models.config_of(args)
+    config = options.config_if_given(args)
     shapes, buckets = models.by_name(args.shape, "--shape"), models.by_name(args.bucket, "--bucket")
     target = check_writable(args.output)
     if stored.is_stored(args.model):

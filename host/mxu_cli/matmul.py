@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     # Everything that can be refused is, before the device takes its time to build.
-    config = options.config_from(args) if options.config_flags(args) else None
+    config = options.config_if_given(args)
     passes_of(args.precision)
     if args.output:
         check_output(args.output)

@@ -3,7 +3,6 @@
 import argparse
 import math
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -60,14 +59,6 @@ def by_name(pairs: Iterable[tuple[str, T]], flag: str) -> dict[str, T]:
             raise mxu.InputError(f"{flag} gives {quote(name)} twice")
         found[name] = value
     return found
-
-
-def config_of(args: argparse.Namespace, saved: mxu.Config | None = None) -> mxu.Config | None:
-    """None leaves it to the device, since a board knows its own."""
-    flags = options.config_flags(args)
-    if saved:
-        return replace(saved, **flags)
-    return mxu.Config(**flags) if flags else None
 
 
 def read_inputs(args: argparse.Namespace, interface: Interface) -> dict[str, NDArray[Any]]:

@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from mxu import Config
@@ -37,6 +37,14 @@ def config_flags(args: argparse.Namespace) -> dict[str, Any]:
 
 def config_from(args: argparse.Namespace) -> Config:
     return Config(**config_flags(args))
+
+
+def config_if_given(args: argparse.Namespace, saved: Config | None = None) -> Config | None:
+    """The flags on top of `saved`. None leaves it to the device, since a board knows its own."""
+    flags = config_flags(args)
+    if saved:
+        return replace(saved, **flags)
+    return Config(**flags) if flags else None
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

@@ -24,7 +24,6 @@ import mxu
 from mxu._device import session_of
 from mxu._files import (
     check_apart,
-    check_arrays_output,
     check_output,
     check_writable,
     file_of,
@@ -35,7 +34,7 @@ from mxu._formats import BFLOAT16
 from mxu._frontends import stored
 from mxu._frontends.model import interface_of, model_of, run_and_report
 from mxu._roofline import check_plot
-from mxu_cli import models
+from mxu_cli import models, options
 
 _SHOWN = 200
 
@@ -61,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
     compiled = stored.read(args.model) if stored.is_stored(args.model) else None
     if compiled and args.bucket:
         raise mxu.InputError(about(args.model, "is compiled; give --bucket to `mxu compile`"))
-    config = models.config_of(args, compiled.executable.config if compiled else None)
+    config = options.config_if_given(args, compiled.executable.config if compiled else None)
     buckets = models.by_name(args.bucket, "--bucket")
 
     with mxu.open(args.device, config) as device, ExitStack() as tracing:
@@ -70,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
         else:
             model = mxu.load_onnx(args.model, device, allow_host=args.allow_host, buckets=buckets)
         if args.output:
-            check_arrays_output(args.output, len(model.output_names))
+            check_output(args.output, len(model.output_names))
         inputs = models.read_inputs(args, interface_of(model))
         if args.timeline:
             sources = (file_of(spec) for _, spec in args.input)

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    config = options.config_from(args) if options.config_flags(args) else None
+    config = options.config_if_given(args)
     results = []
     for result in climb(args.device, config, full=args.full):
         results.append(result)

@@ -1,20 +1,12 @@
 """Matrices in files: .npy, .npz, .safetensors and CSV. docs/files.md is the reference."""
 
 from mxu._files._read import as_path, file_of, is_text, load_matrix
-from mxu._files._write import (
-    check_apart,
-    check_arrays_output,
-    check_output,
-    check_writable,
-    replacing,
-    save_arrays,
-    save_matrix,
-)
+from mxu._files._replace import check_apart, check_writable, replacing
+from mxu._files._write import check_output, save_arrays, save_matrix
 
 __all__ = [
     "as_path",
     "check_apart",
-    "check_arrays_output",
     "check_output",
     "check_writable",
     "file_of",

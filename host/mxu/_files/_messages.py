@@ -9,8 +9,11 @@ from mxu._errors import InputError
 
 def about(path: Path, text: str) -> str:
     """`text` after the file's name, with line breaks and terminal controls escaped."""
-    line = f"{shorten(str(path), 200)}: {text}"
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+    return printable(f"{shorten(str(path), 200)}: {text}")
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def quote(text: str, limit: int = 60) -> str:

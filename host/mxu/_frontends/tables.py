@@ -1,12 +1,11 @@
 """docs/operators.md, from the front ends' own tables. It imports none of their frameworks."""
 
-import argparse
 from collections.abc import Iterable
-from pathlib import Path
 
 from mxu._frontends import jax, torch
 from mxu._frontends.onnx.operators import OPERATORS
 from mxu._graph import accuracy
+from mxu._markdown import rewrite
 
 COMMAND = "python -m mxu._frontends.tables docs"
 FILE = "operators.md"
@@ -69,9 +68,4 @@ def _names(names: Iterable[str]) -> str:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description="Rewrite the generated page of operators.")
-    parser.add_argument("folder", type=Path)
-    folder = parser.parse_args().folder
-    if not folder.is_dir():
-        parser.error(f"{folder} is not a folder")
-    (folder / FILE).write_text(page(), encoding="utf-8")
+    rewrite({FILE: page()})

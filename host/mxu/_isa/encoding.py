@@ -53,10 +53,10 @@ def mnemonic(kind: type[Instruction]) -> str:
 
 
 def encode(instructions: Iterable[Instruction]) -> bytes:
-    return b"".join(map(_encode_one, listed(instructions)))
+    return b"".join(map(_encode_one, as_program(instructions)))
 
 
-def listed(instructions: Iterable[Instruction]) -> list[Instruction]:
+def as_program(instructions: Iterable[Instruction]) -> list[Instruction]:
     """Refuse anything but some instructions."""
     if isinstance(instructions, str | bytes) or not isinstance(instructions, Iterable):
         raise InputError(f"a program is a list of instructions, not {shown(instructions)}")

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from mxu._config import BANKS, Config, bank_words, require_config
 from mxu._errors import InputError
-from mxu._isa.encoding import decode, encode, listed
+from mxu._isa.encoding import as_program, decode, encode
 from mxu._isa.instructions import (
     BANK_SHIFT,
     FURTHEST_WAIT,
@@ -124,7 +124,7 @@ def synchronize(instructions: Iterable[Instruction], config: Config) -> list[Ins
     Raises `InputError` for a program that would halt in a window of any size.
     """
     require_config(config)
-    program = listed(instructions)
+    program = as_program(instructions)
     waits = [[FURTHEST_WAIT] * len(Queue) for _ in program]
     order = Order(config)
     for step in checked_walk(encode([*program, End()]), config, 1 << MEMORY_ADDRESS_BITS):

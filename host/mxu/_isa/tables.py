@@ -3,12 +3,10 @@
 `python -m mxu._isa.tables docs` rewrites them.
 """
 
-import argparse
 import enum
 import inspect
 from collections.abc import Iterable, Mapping
 from dataclasses import MISSING
-from pathlib import Path
 from typing import Any
 
 from mxu._isa import instructions as isa
@@ -17,7 +15,7 @@ from mxu._isa.assembly import spelled
 from mxu._isa.encoding import Field, fields_of, mnemonic
 from mxu._isa.instructions import Finish, Format, Operation, Spread, Start
 from mxu._isa.registers import Cause, Register
-from mxu._markdown import table
+from mxu._markdown import rewrite, table
 
 COMMAND = "python -m mxu._isa.tables docs"
 
@@ -162,10 +160,4 @@ def _doc(of: Any) -> str:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description="Rewrite the generated reference pages.")
-    parser.add_argument("folder", type=Path)
-    folder = parser.parse_args().folder
-    if not folder.is_dir():
-        parser.error(f"{folder} is not a folder")
-    for name, page in pages().items():
-        (folder / name).write_text(page, encoding="utf-8")
+    rewrite(pages())
