@@ -19,7 +19,8 @@ WAIVERS = {
 """The warnings of Verilator's -Wall that are turned off, within this one file, and why."""
 
 _MODULE = re.compile(r"(?ms)^module (\w+)\(.*?^endmodule\n")
-_INSTANCE = re.compile(rf"(?m)^  (?P<module>\w+) (?P<name>{NAME}) \($")
+_PARAMETERS = r"#\(\n(?:    .*\n)*  \) "
+_INSTANCE = re.compile(rf"(?m)^  (?P<module>\w+) (?:{_PARAMETERS})?(?P<name>{NAME}) \($")
 _HINT = re.compile(r"(?m)\(\* full_case = \S+ \*\) |^  \(\* init = .*\*\)\n")
 _REGISTER = re.compile(rf"(?m)^(  reg (?:signed )?(?:\[\d+:0\] )?({NAME})) = (.*);$")
 _CONTENTS = re.compile(rf"(?m)^  initial begin\n    ({NAME})\[.*\n(?:    .*\n)*  end\n")
