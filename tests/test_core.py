@@ -11,7 +11,7 @@ from mxu._isa.sizes import ACCUMULATOR_SPACING, matrix_latency
 from mxu._isa.walk import walk
 from mxu._runtime.target import Job
 from mxu.isa import Cause, Halted, assemble
-from mxu_hw import Mxu
+from mxu_hw.unit.mxu import BareMxu
 from mxu_sim.expected import random_trial
 from mxu_sim.pipe import Trouble
 
@@ -172,5 +172,5 @@ def test_a_driver_for_another_core_is_refused(rtl):
 @pytest.mark.parametrize("arithmetic", ["fused", "ieee"])
 def test_the_host_knows_the_arrays_latency(arithmetic):
     for rows, cols in (1, 1), (3, 5), (16, 8), (128, 2):
-        unit = Mxu(config := Config(rows, cols, arithmetic))
+        unit = BareMxu(config := Config(rows, cols, arithmetic))
         assert (unit.latency, unit.spacing) == (matrix_latency(config), ACCUMULATOR_SPACING)

@@ -21,7 +21,7 @@ from mxu_hw.delay import taps
 from mxu_hw.layout import pack
 from mxu_hw.nest import Nest
 from mxu_hw.streams import buffered, fires, forward, new_stream, offer, track
-from mxu_hw.unit.mxu import Mxu
+from mxu_hw.unit.mxu import BareMxu
 from mxu_hw.unit.ports import Activity
 
 
@@ -50,7 +50,7 @@ class Matrix(Block):
 
     def build(self, m: Module) -> None:
         tiler = add(m, "tiler", Tiler(self.config))
-        unit = add(m, "unit", Mxu(self.config, backlog=result_backlog(self.config)))
+        unit = add(m, "unit", BareMxu(self.config, backlog=result_backlog(self.config)))
         forward(m, self.work.jobs, tiler.jobs)
         forward(m, tiler.commands, unit.commands)
         m.d.comb += self.activity.eq(unit.activity)

@@ -11,6 +11,7 @@ from mxu_hw.block import Block, add
 from mxu_hw.unit.accumulators import Accumulators
 from mxu_hw.unit.decoder import Decoder
 from mxu_hw.unit.gate import Gate
+from mxu_hw.unit.lobby import Lobby
 from mxu_hw.unit.ports import Activity, Command, Errors, packets
 from mxu_hw.unit.results import ResultQueue
 
@@ -38,6 +39,7 @@ class Mxu(Block):
     """
 
     module_name = "mxu_unit"
+    _has_lobby = True
 
     def __init__(self, config: Config, *, backlog: int = 0) -> None:
         require_config(config)
@@ -47,6 +49,7 @@ class Mxu(Block):
         self._queue = ResultQueue(config.cols, self._accumulators.latency, backlog)
         self.spacing = self._accumulators.spacing
         self.latency = Gate.latency + self._accumulators.latency + self._queue.latency
+        self.latency += Lobby.latency if self._has_lobby else 0
         super().__init__(
             {
                 "commands": In(packets(Command)),
@@ -68,7 +71,12 @@ class Mxu(Block):
         queue = add(m, "queue", self._queue)
 
         connect(m, flipped(self.commands), decoder.commands)
-        connect(m, flipped(self.activations), gate.activations)
+        activations = flipped(self.activations)
+        if self._has_lobby:
+            lobby = add(m, "lobby", Lobby(self.config))
+            connect(m, activations, lobby.incoming)
+            activations = lobby.outgoing
+        connect(m, activations, gate.activations)
         connect(m, decoder.orders, gate.orders)
         connect(m, flipped(self.weights), gate.weights)
         connect(m, queue.results, flipped(self.results))
@@ -104,3 +112,10 @@ class Mxu(Block):
         )
         m.d.comb += self.idle.eq(~(decoder.orders.valid | gate.busy | downstream))
         m.d.sync += self.errors.eq(self.errors.as_value() | gate.misuse.as_value())
+
+
+class BareMxu(Mxu):
+    """For the core, whose streams never wait for each other: no row of A is accepted early."""
+
+    module_name = "mxu_bare_unit"
+    _has_lobby = False

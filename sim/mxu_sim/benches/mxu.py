@@ -12,6 +12,7 @@ from mxu._formats import bf16_bits
 from mxu._operands import Operands
 from mxu_hw import Command, Errors, Finish, Start
 from mxu_hw.unit.axi import AXI_STREAMS
+from mxu_hw.unit.lobby import Lobby
 from mxu_sim import stimulus
 from mxu_sim.benches.common import (
     CONFIG,
@@ -29,7 +30,8 @@ from mxu_sim.benches.programs import random_program
 from mxu_sim.tiling import Tile, encode, schedule
 
 ROWS, COLS = CONFIG.rows, CONFIG.cols
-FIRST_ROW = max(ROWS, 2)  # It waits for its weights, and a command takes two cycles to act.
+# It waits for its weights, and a command takes two cycles to act. Meanwhile it passes the lobby.
+FIRST_ROW = max(ROWS, 2) - Lobby.latency
 STALLS = {
     "none": {},
     "inputs": dict.fromkeys(AXI_STREAMS, 0.3) | {"results": 0.0},
@@ -79,6 +81,20 @@ async def padding_is_zero_whatever_is_on_the_wires(dut: Any) -> None:
     driver = await Driver.start(dut)
     infinite = np.full((1, 2 * COLS), np.inf, np.float32)
     await driver.multiply([Operands(np.ones((1, 1), np.float32), infinite)], "a short tile of Inf")
+
+
+@cocotb.test()
+async def two_rows_of_a_may_come_first(dut: Any) -> None:
+    """So a source may send a row of A, wait until it has gone, and only then send its W and C."""
+    driver = await Driver.start(dut)
+    a = bf16_bits(np.repeat(np.array([[1], [2]], np.float32), ROWS, axis=1))
+    driver.streams["commands"].send_nowait([encode(0, Start.INITIAL, Finish.FP32)])
+    driver.send_packet("activations", a)
+    await driver.streams["activations"].wait()
+    driver.send_packet("weights", ones(1, COLS))
+    driver.send_packet("initial", np.full((2, COLS), 4, np.float32).view(np.uint32))
+    expected = np.repeat(np.array([[5], [6]], np.float32), COLS, axis=1)
+    compare("A first", np.concatenate(await driver.finish()), expected, lambda *_: {})
 
 
 @cocotb.test()
