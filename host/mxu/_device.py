@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from mxu._config import Config, require_config, shown
 from mxu._errors import InputError
-from mxu._files import as_path, check_writable, replacing
+from mxu._files import as_path, check_writable, writing
 from mxu._formats import BFLOAT16
 from mxu._graph import arithmetic, functions
 from mxu._graph.primitives import to_bf16
@@ -138,10 +138,10 @@ class Device:
     @contextmanager
     def timeline(self, path: str | os.PathLike[str]) -> Iterator[None]:
         """Write the queues' work, in the calls made meanwhile, to a file for ui.perfetto.dev."""
-        target = check_writable(as_path(path))
+        check_writable(target := as_path(path))
         with recording(self) as runs:
             yield
-        with replacing(target) as file:
+        with writing(target) as file:
             file.write(as_trace(runs, self.config))
 
     def close(self) -> None:

@@ -3,9 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mxu._errors import InputError
-from mxu._files import check_writable, replacing
-from mxu._files._messages import about, naming, shorten
+from mxu._files import check_writable, writing
+from mxu._files._messages import shorten
 from mxu._frontends.common import require
 
 if TYPE_CHECKING:
@@ -16,16 +15,14 @@ _STYLES = {"array": ("#0072b2", "o"), "vector": ("#009e73", "s"), "memory": ("#d
 _NAMED = 16
 
 
-def check_plot(path: Path) -> Path:
-    """Refuse now, before long work, what `draw` would refuse. Returns the file to replace."""
-    if path.suffix.lower() not in _FORMATS:
-        raise InputError(about(path, f"unknown extension; use one of {', '.join(_FORMATS)}"))
+def check_plot(path: Path) -> None:
+    """Refuse now, before long work, what `draw` would refuse."""
+    check_writable(path, _FORMATS)
     require("matplotlib.figure", "plot")
-    return check_writable(path)
 
 
 def draw(report: "Report", path: Path) -> None:
-    target = check_plot(path)
+    check_plot(path)
     figure = require("matplotlib.figure", "plot").Figure(figsize=(12, 5.5), layout="constrained")
     roofline, bars = figure.subplots(1, 2, width_ratios=(3, 2))
     figure.suptitle(
@@ -34,7 +31,7 @@ def draw(report: "Report", path: Path) -> None:
     )
     _roofline(roofline, report)
     _longest(bars, report)
-    with naming(path, "write"), replacing(target) as file:
+    with writing(path) as file:
         figure.savefig(file, format=path.suffix.lower()[1:], dpi=120)
 
 

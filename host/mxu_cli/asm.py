@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 from mxu import InputError, isa
-from mxu._files import check_apart, check_writable, replacing
+from mxu._files import check_apart, writing
 from mxu._files._messages import naming
 
 _MOST_BYTES = 1 << 26
@@ -39,8 +39,7 @@ def run(args: argparse.Namespace) -> int:
         sys.stdout.write(result.decode())
         return 0
     check_apart(args.output, [args.file])
-    target = check_writable(args.output)
-    with naming(args.output, "write"), replacing(target) as file:
+    with writing(args.output) as file:
         file.write(result)
     print(f"wrote {args.output}")
     return 0

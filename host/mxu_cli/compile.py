@@ -42,10 +42,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     config = options.config_if_given(args)
     shapes, buckets = models.by_name(args.shape, "--shape"), models.by_name(args.bucket, "--bucket")
-    target = check_writable(args.output)
+    check_writable(args.output)
     if stored.is_stored(args.model):
         raise mxu.InputError(about(args.model, "is not ONNX; a compiled model is for `mxu run`"))
-    if target.exists() and target.samefile(args.model):
+    if args.output.exists() and args.output.samefile(args.model):
         raise mxu.InputError(about(args.output, "is the model itself; choose another name"))
     if several := [name for name, sizes in buckets.items() if len(sizes) > 1]:
         raise mxu.InputError(f"a file holds one bucket, and {several[0]!r} has more")

@@ -13,7 +13,7 @@ import re
 from pathlib import Path
 
 from mxu import InputError
-from mxu._files import check_apart, check_writable, replacing
+from mxu._files import check_apart, check_writable, writing
 from mxu._files._messages import naming, quote
 from mxu._frontends import stored
 from mxu._frontends.stored.embedded import as_c_header
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    target = check_writable(args.output)
+    check_writable(args.output)
     check_apart(args.output, [args.model])
     name = re.sub(r"[-. ]", "_", args.output.stem) if args.name is None else args.name
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
     compiled = stored.read(args.model)
     with naming(args.model, "embed"):
         lines = as_c_header(compiled, f"{name}_model")
-    with naming(args.output, "write"), replacing(target) as file:
+    with writing(args.output) as file:
         file.writelines(f"{line}\n".encode() for line in lines)
     print(f"wrote {args.output}: {name}_model, for {compiled.executable.config}")
     return 0

@@ -15,8 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from mxu import Config
-from mxu._files import check_apart, check_writable, file_of, replacing
-from mxu._files._messages import naming
+from mxu._files import check_apart, check_writable, file_of, writing
 from mxu._operands import Operands, prepare
 from mxu_cli import options
 from mxu_cli.sim import own_matrices
@@ -38,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    target = check_writable(args.output)
+    check_writable(args.output)
     if (operands := own_matrices(args)) is None:
         operands, source = _example(args.rows or _SIDE, args.cols or _SIDE), "an example"
     else:
@@ -48,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
     m, k, n = operands.shape
     config = Config(args.rows or min(k, _SIDE), args.cols or min(n, _SIDE), args.arithmetic)
     text = page(record(operands, config), source)
-    with naming(args.output, "write"), replacing(target) as file:
+    with writing(args.output) as file:
         file.write(text.encode())
     print(f"simulated {m}x{k}x{n} on {config}; all {m * n} results equal the golden model's")
     print(f"wrote {args.output}; open it in a browser")

@@ -14,7 +14,7 @@ import re
 from pathlib import Path
 
 from mxu import InputError
-from mxu._files import check_writable, replacing
+from mxu._files import check_writable, writing
 from mxu._files._messages import about, quote
 from mxu_cli import options
 from mxu_fpga.families import ECP5, FAMILIES
@@ -53,9 +53,10 @@ def run(args: argparse.Namespace) -> int:
     texts = files(design) | {f"{design.name}.ys": re.sub(r"\b(?=mxu)", args.prefix, commands)}
 
     folder.mkdir(parents=True, exist_ok=True)
-    targets = {name: check_writable(folder / name) for name in texts}  # All of them, or none.
+    for name in texts:  # All of them, or none.
+        check_writable(folder / name)
     for name, text in texts.items():
-        with replacing(targets[name]) as stream:
+        with writing(folder / name) as stream:
             stream.write(text.encode())
         print(f"wrote {folder / name}")
     return 0

@@ -1,7 +1,7 @@
 """Matrices in files: .npy, .npz, .safetensors and CSV. docs/files.md is the reference."""
 
 from mxu._files._read import as_path, file_of, is_text, load_matrix
-from mxu._files._replace import check_apart, check_writable, replacing
+from mxu._files._replace import check_apart, check_writable, replacing, writing
 from mxu._files._write import check_output, save_arrays, save_matrix
 
 __all__ = [
@@ -15,4 +15,5 @@ __all__ = [
     "replacing",
     "save_arrays",
     "save_matrix",
+    "writing",
 ]

@@ -13,16 +13,23 @@ from mxu._errors import InputError
 from mxu._files._messages import about, naming, quote
 
 
-def check_writable(path: Path, extensions: Collection[str] | None = None) -> Path:
-    """Refuse now, before long work, a path that cannot be written. Returns it for `replacing`."""
+def check_writable(path: Path, extensions: Collection[str] | None = None) -> None:
+    """Refuse now, before long work, a path that cannot be written."""
     with naming(path, "write"):
-        return _find_target(path, extensions)
+        _find_target(path, extensions)
 
 
 def check_apart(path: Path, others: Iterable[Path | None]) -> None:
     """Refuse to write over one of the `others`, which the same command reads or writes."""
     if any(other and os.path.realpath(other) == os.path.realpath(path) for other in others):
         raise InputError(about(path, "is also an input or an output; choose another name"))
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
+    """`replacing`, for a path that the user gave: a failure is an InputError that names it."""
+    with naming(path, "write"), replacing(_find_target(path, None)) as file:
+        yield file
 
 
 @contextmanager

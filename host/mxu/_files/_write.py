@@ -10,19 +10,18 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from mxu._errors import InputError
-from mxu._files._messages import about, naming
-from mxu._files._replace import check_writable, replacing
+from mxu._files._messages import about
+from mxu._files._replace import check_writable, writing
 from mxu._formats import BFLOAT16
 
 Arrays = Mapping[str, NDArray[Any]]
 
 
-def check_output(path: Path, count: int = 1) -> Path:
+def check_output(path: Path, count: int = 1) -> None:
     """`check_writable`, for a file that is to hold so many arrays."""
-    target = check_writable(path, _WRITERS)
+    check_writable(path, _WRITERS)
     if count > 1 and path.suffix.lower() not in (".npz", ".safetensors"):
         raise InputError(about(path, f"cannot hold {count} arrays; use .npz or .safetensors"))
-    return target
 
 
 def save_matrix(path: Path, y: NDArray[Any]) -> None:
@@ -31,10 +30,11 @@ def save_matrix(path: Path, y: NDArray[Any]) -> None:
 
 def save_arrays(path: Path, arrays: Arrays) -> None:
     """Each keeps its dtype, but that only safetensors has bf16. CSV has a line for each row."""
-    target, kind = check_output(path, len(arrays)), path.suffix.lower()
+    check_output(path, len(arrays))
+    kind = path.suffix.lower()
     if kind != ".safetensors":
         arrays = {n: x.astype(np.float32) if x.dtype == BFLOAT16 else x for n, x in arrays.items()}
-    with naming(path, "write"), replacing(target) as file:
+    with writing(path) as file:
         _WRITERS[kind](file, arrays)
 
 

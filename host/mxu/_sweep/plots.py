@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from mxu._files import replacing
-from mxu._files._messages import naming
+from mxu._files import writing
 from mxu._frontends.common import require
 from mxu._roofline import check_plot
 from mxu._sweep.run import Record
@@ -38,7 +37,7 @@ _NAMED = len(_COLOURS) * len(_STYLES)
 
 def draw(path: Path, title: str, records: Sequence[Record], swept: Sequence[str]) -> Any:
     """Points that failed are left out. Returns the figure."""
-    target = check_plot(path)
+    check_plot(path)
     records = [record for record in records if record["cycles"]]
     values = {name: _values(records, name) for name in _AXES if name in swept}
     varied = [name for name in values if len(values[name]) > 1]
@@ -81,7 +80,7 @@ def draw(path: Path, title: str, records: Sequence[Record], swept: Sequence[str]
     grid[0, 1].set_ylim(0, 104)
     if 1 < len(lines) <= _NAMED:
         figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
-    with naming(path, "write"), replacing(target) as file:
+    with writing(path) as file:
         figure.savefig(file, format=path.suffix.lower()[1:], dpi=100)
     return figure
 

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mxu._files import check_writable, replacing
-from mxu._files._messages import naming
+from mxu._files import writing
 from mxu._sweep.grid import PARAMETERS
 from mxu._sweep.run import Record
 
@@ -28,8 +27,7 @@ def write_csv(path: Path, records: Sequence[Record]) -> None:
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(records[0])
     writer.writerows(map(_no_formula, record.values()) for record in records)
-    target = check_writable(path)
-    with naming(path, "write"), replacing(target) as file:
+    with writing(path) as file:
         file.write(text.getvalue().encode(errors="replace"))
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from safetensors import safe_open
 
 from mxu._errors import InputError, ToolError
-from mxu._files import check_writable, replacing
+from mxu._files import writing
 from mxu._files._messages import naming, parsing, quote
 from mxu._files._read import check_input
 from mxu._frontends.compiled import Compiled
@@ -24,11 +24,10 @@ _LENGTH_BYTES = 8
 
 
 def write(path: Path, compiled: Compiled) -> None:
-    target = check_writable(path)
     description, tensors = describe(compiled)
     text = json.dumps(description, separators=(",", ":"))
     metadata = {"format": FORMAT, "version": str(VERSION), "model": text}
-    with naming(path, "write"), replacing(target) as file:
+    with writing(path) as file:
         file.write(safetensors.numpy.save(tensors, metadata | {"crc32": checksum(text, tensors)}))
 
 
