@@ -1,5 +1,6 @@
 """Compiling a hot loop to machine code with numba. Importing this takes about a second."""
 
+import pickle
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -19,7 +20,18 @@ def inlined(function: _Function) -> _Function:
 
 def native(function: _Function) -> _Function:
     """Compiled at its first call, and kept on disk if there is a place for it."""
+    return _kept(function)
+
+
+def native_for(*arguments: Any) -> Callable[[_Function], _Function]:
+    """Like `native`, but compiled at once for these types. It returns nothing and frees the GIL."""
+    return lambda function: _kept(function, numba.void(*arguments), nogil=True)
+
+
+def _kept(function: _Function, signature: Any = None, *, nogil: bool = False) -> _Function:
+    options: dict[str, Any] = {"error_model": "numpy", "nogil": nogil}
     try:
-        return cast(_Function, numba.njit(error_model="numpy", cache=True)(function))
-    except RuntimeError:
-        return cast(_Function, numba.njit(error_model="numpy")(function))
+        return cast(_Function, numba.njit(signature, cache=True, **options)(function))
+    except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
+        # There is nowhere to keep a cache, or what is there is damaged.
+        return cast(_Function, numba.njit(signature, **options)(function))

@@ -5,17 +5,15 @@ values, so that LLVM turns it into vector instructions. Nothing uses `fastmath`.
 """
 
 import math
-import pickle
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from mxu._formats import CANONICAL_NAN, FUSED_FRACTION_BITS, SMALLEST_NORMAL, Floats
+from mxu._native import inlined, native_for
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 _Words = NDArray[np.uint16]
 _Doubles = NDArray[np.float64]
 
@@ -32,29 +30,15 @@ _LEAST_SCALE = _LEAST_ORDINARY * _LEAST_ORDINARY
 
 _ZERO, _HALF = np.float32(0), np.float32(0.5)
 _UNITS = np.float32(1 << FUSED_FRACTION_BITS)
+_ANY_LAYOUT = numba.types.Array(numba.uint16, 2, "A", readonly=True)
 
 
-def _inlined(function: _Function) -> _Function:
-    return cast(_Function, numba.njit(error_model="numpy", forceinline=True)(function))
-
-
-def _cached(function: _Function) -> _Function:
-    words = numba.types.Array(numba.uint16, 2, "A", readonly=True)
-    signature = numba.void(words, words, numba.float32[:, ::1], numba.intp, numba.boolean)
-    try:
-        built = numba.njit(signature, error_model="numpy", nogil=True, cache=True)(function)
-    except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
-        # There is nowhere to keep a cache, or what is there is damaged.
-        built = numba.njit(signature, error_model="numpy", nogil=True)(function)
-    return cast(_Function, built)
-
-
-@_inlined
+@inlined
 def _flush(x: np.float32) -> Any:
     return math.copysign(_ZERO, x) if abs(x) < SMALLEST_NORMAL else x
 
 
-@_inlined
+@inlined
 def _unpack(words: _Words, values: Floats, powers: Floats, row: int) -> bool:
     """Fill a row with the values and their powers of two. Returns whether all are ordinary."""
     ordinary = True
@@ -67,7 +51,7 @@ def _unpack(words: _Words, values: Floats, powers: Floats, row: int) -> bool:
     return ordinary
 
 
-@_inlined
+@inlined
 def _ieee_tile(a: Floats, w: Floats, depth: int, width: int, sums: Floats) -> None:
     for j in range(width):
         sums[j] = 0
@@ -77,7 +61,7 @@ def _ieee_tile(a: Floats, w: Floats, depth: int, width: int, sums: Floats) -> No
             sums[j] = _flush(sums[j] + _flush(x * w[k, j]))
 
 
-@_inlined
+@inlined
 def _find_scales(a: Floats, w: Floats, groups: int, width: int, scales: Floats) -> None:
     """From the operands' powers of two, the factor that turns a product into units."""
     for j in range(width):
@@ -95,7 +79,7 @@ def _find_scales(a: Floats, w: Floats, groups: int, width: int, scales: Floats) 
         scales[j] = _UNITS / scales[j]
 
 
-@_inlined
+@inlined
 def _add_terms(
     a: Floats, w: Floats, groups: range, width: int, scales: Floats, counts: NDArray[np.int32]
 ) -> None:
@@ -113,7 +97,7 @@ def _add_terms(
             counts[j] = count
 
 
-@_inlined
+@inlined
 def _fused_tile_of_anything(
     a: Floats,
     a_powers: Floats,
@@ -139,7 +123,7 @@ def _fused_tile_of_anything(
             totals[j] += np.trunc(aligned + math.copysign(0.5, aligned))
 
 
-@_cached
+@native_for(_ANY_LAYOUT, _ANY_LAYOUT, numba.float32[:, ::1], numba.intp, numba.boolean)
 def accumulate(a: _Words, w: _Words, y: Floats, rows: int, fused: bool) -> None:
     (m, k), n = a.shape, w.shape[1]
     room = rows + _GROUP
