@@ -5,7 +5,7 @@ from dataclasses import astuple, dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from mxu import InputError, ToolError
+from mxu import ToolError
 from mxu_fpga import ecp5
 from mxu_fpga.ecp5.loose_ends import trim_chains
 from mxu_hw.block import Natives
@@ -144,9 +144,3 @@ GOWIN = Family(
 )
 
 FAMILIES = {family.name: family for family in (ECP5, ICE40, XILINX, GOWIN)}
-
-
-def family_named(name: str) -> Family:
-    if name not in FAMILIES:
-        raise InputError(f"family must be one of {', '.join(FAMILIES)}, not {name!r}")
-    return FAMILIES[name]
