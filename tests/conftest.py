@@ -42,6 +42,11 @@ def simulator(request):
 
 
 @pytest.fixture
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
 def cli(tmp_path):
     """Runs the `mxu` command in a folder of its own."""
 
@@ -69,6 +74,7 @@ def edit_hardware(tmp_path):
             path = copy / "mxu_hw" / file
             assert path.read_text().count(old) == 1
             path.write_text(path.read_text().replace(old, new))
-        return {"PYTHONPATH": str(copy), "PYTHONDONTWRITEBYTECODE": "1"}
+        folders = filter(None, [str(copy), os.environ.get("PYTHONPATH")])
+        return {"PYTHONPATH": os.pathsep.join(folders), "PYTHONDONTWRITEBYTECODE": "1"}
 
     return edit

@@ -9,32 +9,22 @@ import safetensors.numpy
 pytest.importorskip("onnx")
 
 import mxu
-from mxu_cli.main import main
+from commands import command
 from onnx_cases import classifier, declared, model_of, node, sentences, written
 
 INPUTS = "--input ids=in.npz:ids --input mask=in.npz:mask"
 
 
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(autouse=True)
+def _models(in_empty_folder, tmp_path):
     written(tmp_path, classifier())
     written(
         tmp_path, model_of([node("Sin", "x")], [declared("x", shape=["n", 1, 2, 2])]), "sin.onnx"
     )
     np.savez("in.npz", **sentences())
 
-    def run(line):
-        try:
-            status = main(line.split())
-        except SystemExit as ending:
-            status = ending.code
-        return status, *capsys.readouterr()
 
-    return run
-
-
-def test_compile_then_run_with_the_files_own_config(command, tmp_path):
+def test_compile_then_run_with_the_files_own_config(tmp_path):
     status, out, _ = command(
         "compile model.onnx -o m.mxu --shape batch=2 --bucket length=8 --rows 4"
     )
@@ -56,7 +46,7 @@ def test_compile_then_run_with_the_files_own_config(command, tmp_path):
             np.testing.assert_array_equal(saved[name], y, strict=True)
 
 
-def test_csv_takes_the_inputs_dtype_and_rank(command, tmp_path):
+def test_csv_takes_the_inputs_dtype_and_rank(tmp_path):
     np.savetxt("ids.csv", sentences()["ids"], "%.1f", ",")
     from_text = command("run model.onnx --input ids=ids.csv --input mask=in.npz:mask")
     assert from_text == command(f"run model.onnx {INPUTS}")
@@ -95,7 +85,7 @@ def test_csv_takes_the_inputs_dtype_and_rank(command, tmp_path):
         ("compile sin.onnx -o m.mxu --shape n=1", "Sin; allow_host=True or --allow-host"),
     ],
 )
-def test_refusals_are_one_line_and_write_nothing(line, message, command, tmp_path):
+def test_refusals_are_one_line_and_write_nothing(line, message, tmp_path):
     (tmp_path / "half.csv").write_text("1,0.5\n")
     before = set(tmp_path.iterdir())
     status, out, error = command(line)

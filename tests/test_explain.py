@@ -15,6 +15,8 @@ from mxu_hw.arithmetic.formats import Bf16, Factor
 from mxu_sim.explain.page import describe, page
 from mxu_sim.explain.trace import record
 
+pytestmark = pytest.mark.usefixtures("in_empty_folder")
+
 # Every sum of their products is exact. Three rows of two PEs take them in four ragged tiles.
 A = np.array([[1, -2, 0.5, 3], [0, 8, 1.5, -1]])
 W = np.array([[2, 3, -1], [0.25, -4, 5], [6, 0, 7], [-3, 1, 0.75]])
@@ -23,11 +25,6 @@ OFFLINE = (
     "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync"
 )
-
-
-@pytest.fixture(autouse=True)
-def _folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture(scope="module", params=["fused", "ieee"])

@@ -15,14 +15,9 @@ from mxu import InputError
 from mxu._files import load_matrix
 from mxu._formats import BFLOAT16
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("in_empty_folder")]
 
 X = np.arange(1, 13, dtype=np.float32).reshape(3, 4)
-
-
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def npy(x):

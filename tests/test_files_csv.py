@@ -9,15 +9,10 @@ from mxu import InputError
 from mxu._files import load_matrix
 from mxu._files._text import MAX_TEXT_BYTES
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("in_empty_folder")]
 
 VALUES = [[1.5, -2.0], [1234.5, 4.0]]
 CLEAN = "1.5,-2\n1234.5,4\n"
-
-
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def load(text, encoding="utf-8", selection=""):

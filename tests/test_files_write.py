@@ -15,14 +15,9 @@ from mxu import InputError
 from mxu._files import check_output, load_matrix, save_matrix
 from mxu._formats import BFLOAT16
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("in_empty_folder")]
 
 Y = np.array([[0.5, -2], [3, 4]], np.float32)
-
-
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def listing():

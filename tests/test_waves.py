@@ -8,6 +8,8 @@ import pywellen
 
 from commands import command
 
+pytestmark = pytest.mark.usefixtures("in_empty_folder")
+
 
 def check_layouts(line):
     """Returns the signals that both layouts name."""
@@ -22,11 +24,6 @@ def check_layouts(line):
     assert re.findall("variable_add (.*)", sucl.read_text()) == list(named)
     assert f'[dumpfile] "{waves.absolute()}"' in gtkw.read_text()
     return "\n".join(named)
-
-
-@pytest.fixture(autouse=True)
-def _folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 @pytest.mark.parametrize("simulator", ["icarus", pytest.param("verilator", marks=pytest.mark.long)])
