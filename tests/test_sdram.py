@@ -53,8 +53,9 @@ def test_sequential_transfers_nearly_fill_the_pins(megahertz, bus_bits, directio
     assert share_of_peak(run) > 0.95
 
 
-def test_a_row_opens_while_another_bank_moves_data():
-    assert share_of_peak(sdram()(core_reads=500, bytes=32, stride=1024)) > 0.95
+@pytest.mark.parametrize("stride", [1024, 4096])
+def test_a_row_opens_while_another_bank_moves_data(stride):
+    assert share_of_peak(sdram()(core_reads=500, bytes=32, stride=stride)) > 0.95
 
 
 def test_reads_and_writes_take_turns_in_batches():
