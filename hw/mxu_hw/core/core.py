@@ -97,13 +97,15 @@ class Core(Block):
     def _watchdog(self, m: Module, patience: Value, active: Value) -> Signal:
         """Returns a pulse when nothing has moved, inside or on the bus, for `patience` cycles."""
         bus = self.memory
-        moved, stuck = Signal(), Signal()
-        left = Signal(len(patience))
+        moved, counting, stuck = Signal(), Signal(), Signal()
+        left = Signal(len(patience), reset_less=True)
+        restart, last = moved | ~self.busy, left == 1
         channels = Cat(map(fires, (bus.ar, bus.r, bus.aw, bus.w, bus.b)))
         m.d.sync += [
             moved.eq(active | channels.any()),
-            left.eq(Mux(moved | ~self.busy, patience, left - left.any())),
-            stuck.eq(self.busy & ~moved & (left == 1)),
+            left.eq(Mux(restart, patience, left - 1)),
+            counting.eq(Mux(restart, patience.any(), counting & ~last)),
+            stuck.eq(~restart & counting & last),
         ]
         return stuck
 

@@ -2,7 +2,7 @@
 
 import math
 
-from amaranth import Array, Cat, Module, Signal, Value
+from amaranth import Array, Module, Signal, Value
 from amaranth.lib import data, enum, stream
 from amaranth.lib.wiring import In, Out
 
@@ -80,8 +80,10 @@ class RowKeeper(Block):
         # Handing a segment on takes a cycle of tRCD.
         may_access = _after(m, "may_access", (activates, cycles(part.t_rcd) - 1))
         recovery = cycles(part.t_wr, part.fewest_cycles)
+        all_recovered = _after(m, "all_recovered", (self.accessed, recovery))
+        # `bank_free`, below, takes the last cycle of tWR.
         recovered = Array(
-            _after(m, f"recovered_{n}", (self.accessed & (self.current.bank == n), recovery))
+            _after(m, f"recovered_{n}", (self.accessed & (self.current.bank == n), recovery - 1))
             for n in banks
         )
         for strobe, command in (
@@ -97,6 +99,11 @@ class RowKeeper(Block):
         rows = Array(Signal(part.row_bits, name=f"row_{n}", reset_less=True) for n in banks)
         upcoming = Signal(self.segments.payload.shape(), reset_less=True)
         m.d.comb += [self.opened.payload.eq(upcoming), self.bank.eq(upcoming.bank)]
+
+        # Nothing can come to use the bank while `upcoming` waits, so old news of it is safe.
+        bank_free = Signal(reset_less=True)
+        in_use = self.moving & (self.current.bank == upcoming.bank)
+        m.d.sync += bank_free.eq(recovered[upcoming.bank] & ~in_use)
 
         # What `upcoming` needs next. A refresh closes every row, so it starts again after one.
         held, unknown, conflicts, closed, ready = (
@@ -153,7 +160,7 @@ class RowKeeper(Block):
             with m.State("close all"):
                 m.d.comb += self.address.eq(_ALL_BANKS)
                 m.d.sync += is_open.eq(0)
-                with m.If(may_precharge & Cat(*recovered).all() & ~self.accessed):
+                with m.If(may_precharge & all_recovered & ~self.accessed):
                     m.d.comb += precharges.eq(1)
                     m.next = "refresh"
             with m.State("refresh"), m.If(may_activate):
@@ -188,9 +195,7 @@ class RowKeeper(Block):
                     with m.If(self.slot & may_activate):
                         m.d.comb += activates.eq(1)
                         m.d.sync += is_open.eq(is_open | 1 << upcoming.bank)
-                in_use = self.moving & (self.current.bank == upcoming.bank)
-                free = may_precharge & recovered[upcoming.bank] & ~in_use
-                with m.If(conflicts & self.slot & free):
+                with m.If(conflicts & self.slot & may_precharge & bank_free):
                     m.d.comb += precharges.eq(1)
                 with m.If(tick):
                     m.d.sync += self.pause.eq(1)
