@@ -25,8 +25,16 @@ class AxiMemory {
   MemorySettings settings = {kBeat, 1};
 
   AxiMemory(Top& top, uint8_t* bytes, uint64_t size) : top_(top), bytes_(bytes), size_(size) {
-    top.m_axi_rid = top.m_axi_bid = top.m_axi_rvalid = top.m_axi_bvalid = 0;
-    top.m_axi_arready = top.m_axi_awready = top.m_axi_wready = 0;
+    reset();
+  }
+
+  // Forget every burst under way.
+  void reset() {
+    top_.m_axi_rid = top_.m_axi_bid = top_.m_axi_rvalid = top_.m_axi_bvalid = 0;
+    top_.m_axi_arready = top_.m_axi_awready = top_.m_axi_wready = 0;
+    reading_ = answering_ = false;
+    reads_ = writes_ = answers_ = {};
+    ar_ = aw_ = w_ = {};
   }
 
   // Set this cycle's inputs.

@@ -7,10 +7,13 @@
 #include "Vtop.h"
 #include "axi_memory.h"
 #include "verilated.h"
+#if VM_COVERAGE
+#include "verilated_cov.h"
+#endif
 
 namespace {
 
-enum Kind : uint32_t { kRead, kWrite, kRun, kSettings };
+enum Kind : uint32_t { kRead, kWrite, kRun, kSettings, kReset };
 
 // kRead: address, -. kWrite: address, value. kRun: most cycles, whether to trace.
 struct Request {
@@ -28,7 +31,11 @@ constexpr int kRegisterPatience = 1000;
 constexpr uint32_t kNoAnswer = 4;
 
 void read_exactly(void* to, size_t bytes) {
-  if (std::fread(to, bytes, 1, stdin) != 1) std::exit(0);  // The host has gone.
+  if (std::fread(to, bytes, 1, stdin) == 1) return;
+#if VM_COVERAGE
+  Verilated::threadContextp()->coveragep()->write(std::getenv("MXU_COVERAGE_FILE"));
+#endif
+  std::exit(0);  // The host has gone.
 }
 
 class Bench {
@@ -38,6 +45,11 @@ class Bench {
     top_.s_axil_arvalid = top_.s_axil_awvalid = top_.s_axil_wvalid = 0;
     top_.s_axil_rready = top_.s_axil_bready = 1;
     top_.s_axil_wstrb = 15;
+    reset();
+  }
+
+  void reset() {
+    memory.reset();
     top_.aresetn = 0;
     set_clock(0);
     set_clock(1);
@@ -122,6 +134,7 @@ int main(int argc, char** argv) {
       case kWrite: reply = bench.write(request.first, request.second); break;
       case kRun: bench.tracing = request.second, bench.run(request.first); break;
       case kSettings: read_exactly(&bench.memory.settings, sizeof(MemorySettings)); break;
+      case kReset: bench.reset(); break;
     }
     reply.cycle = bench.cycle;
     reply.events = bench.events.size();

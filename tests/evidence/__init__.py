@@ -1,0 +1,1 @@
+"""Exhaustive runs, random campaigns, coverage and mutants. docs/verification.md has the results."""

@@ -1,0 +1,151 @@
+"""`make coverage`: how much of the core's Verilog the tests reach, and which corners."""
+
+import argparse
+import os
+import re
+import sys
+import tempfile
+import tomllib
+from collections import Counter, defaultdict
+from pathlib import Path
+from unittest import mock
+
+import mxu
+from cores import SMALL
+from evidence import suite, test_corners
+from evidence.bins import CONTROL_BINS, with_bins
+from mxu._progress import counting
+from mxu_hw.core.axi import AxiCore
+from mxu_sim.verilator import verilog_of
+
+LEAST_SHARE = 0.98
+_FLAGS = ["--assert", "--coverage-line", "--coverage-toggle", "--coverage-user"]
+_FLAGS += ["--coverage-max-width", "1024"]
+_SKIPPED = "every_kind_of_value|each_bit_of_each"  # They are long, and counting is slow.
+_POINT = re.compile(r"C '(?P<keys>.*)' (?P<count>\d+)")
+# Verilator would count each word of a memory, and a field of a signal once more under its own name.
+_UNCOUNTED = re.compile(r"(?m)^ *(wire|reg) (\[\d+:\d+\] )?(\\\S*[.$]|cells\b).*;$")
+
+
+def measure(verilog):
+    """Run the tests. Returns the count at each of Verilator's points, by the point's keys."""
+    off, on = (f"/* verilator coverage_{state} */" for state in ("off", "on"))
+    source = with_bins(_UNCOUNTED.sub(rf"{off}\g<0>{on}", verilog))
+    simulator, points, checks = (
+        suite.build({"design.v": source}, _FLAGS),
+        Counter(),
+        suite.checks(_SKIPPED),
+    )
+    with tempfile.TemporaryDirectory() as folder, counting("testing", len(checks)) as advance:
+        file = Path(folder, "coverage.dat")
+        with (
+            mock.patch.dict(os.environ, MXU_COVERAGE_FILE=str(file)),
+            suite.Devices(simulator) as rtl,
+        ):
+            for check in checks:
+                check.run(rtl)
+                advance(1)
+            for target in rtl.targets:
+                process = target.simulator.process
+                process.stdin.close()  # It then writes its counts, and ends.
+                process.wait(600)
+                for point in _POINT.finditer(file.read_text()):
+                    points[point["keys"]] += int(point["count"])
+    return points
+
+
+def tally(points):
+    """For each kind of point, its places and their counts, summed over a module's instances."""
+    kinds = defaultdict(Counter)
+    for keys, count in points.items():
+        point = dict(item.split("\2") for item in keys.split("\1")[1:])
+        kind, module = point["page"].split("/")
+        if kind == "v_user":
+            kinds["bins"][point["o"]] += count
+        elif kind == "v_toggle":
+            kinds["toggles"][module, point["o"]] += count
+        else:
+            kinds["branches"][module, int(point["l"]), point.get("n"), point["o"]] += count
+    return kinds
+
+
+def explanation(module, text):
+    entries = tomllib.loads(Path(__file__).with_name("uncovered.toml").read_text())["line"]
+    found = (e["why"] for e in entries if re.search(e["where"], f"{module}: {text}"))
+    return next(found, None)
+
+
+def describe(lines, number):
+    """A line, with the names that yosys made up replaced by what they stand for, a few deep."""
+    start = max(n for n in range(number) if lines[n].startswith("module "))
+    stop = next(n for n in range(number - 1, len(lines)) if lines[n].startswith("endmodule"))
+    made_up = dict(re.findall(r"assign (_\d+_) = (.*);", "\n".join(lines[start:stop])))
+    text = lines[number - 1].strip().removeprefix("assign ")
+    target, equals, value = text.partition(" = ")
+    for _ in range(4):
+        if len(value) < 300:
+            value = re.sub(r"\b_\d+_\b", lambda m: f"({made_up.get(m[0], '…')})", value)
+    return target + equals + value
+
+
+def corners():
+    """The bins on the operands of results that were checked, and those of them that were hit."""
+    wanted = {f"vector {name}" for name in test_corners.VECTOR_BINS}
+    opened = {}
+
+    def rtl(config, stall_percent=0, memory=None):
+        if (config, memory) not in opened:
+            opened[config, memory] = mxu.open("rtl", config, memory=memory)
+        return opened[config, memory]
+
+    hit = {f"vector {name}": n for name, n in test_corners.vector_corners(rtl).items()}
+    for arithmetic, names in test_corners.MATRIX_BINS.items():
+        wanted |= {f"{arithmetic} {name}" for name in names}
+        seen = test_corners.matrix_corners(rtl, arithmetic)
+        hit |= {f"{arithmetic} {name}": n for name, n in seen.items()}
+    for device in opened.values():
+        device.close()
+    return {name: hit.get(name, 0) for name in wanted}
+
+
+def share(counts):
+    hit = sum(map(bool, counts.values()))
+    return f"{hit:,} of {len(counts):,}, {hit / len(counts):.1%}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--report", type=Path, default=Path("build/coverage.txt"))
+    report = parser.parse_args().report
+
+    verilog = verilog_of(AxiCore(SMALL))
+    kinds, source = tally(measure(verilog)), verilog.splitlines()
+    lines = {}  # A line is covered only if each way through it was taken.
+    for (module, number, *_), count in kinds["branches"].items():
+        if not source[number - 1].startswith("endmodule"):
+            lines[module, number] = min(count, lines.get((module, number), count))
+    choices = {(module, n) for module, n, _, what in kinds["branches"] if what != "block"}
+    bins = dict.fromkeys(CONTROL_BINS, 0) | kinds["bins"] | corners()
+
+    details, unexplained = [f"bin {name}: {bins[name]:,}" for name in sorted(bins)], 0
+    for module, number in sorted(place for place, count in lines.items() if not count):
+        why = explanation(module, text := describe(source, number))
+        details += [f"line {number} of {module}: {text}\n    {why or 'UNEXPLAINED'}"]
+        unexplained += not why
+    still = Counter(
+        (m, re.split(r"[\[:]", o)[0]) for (m, o), n in kinds["toggles"].items() if not n
+    )
+    details += [f"toggles missed in {m}.{name}: {n}" for (m, name), n in sorted(still.items())]
+    report.parent.mkdir(parents=True, exist_ok=True)
+    report.write_text("\n".join(details) + "\n")
+
+    print(f"functional bins: {share(bins)}")
+    print(f"lines: {share(lines)}; {unexplained} of the rest unexplained")
+    print(f"lines that make a choice: {share({at: lines[at] for at in choices if at in lines})}")
+    print(f"toggles: {share(kinds['toggles'])}\n{report} lists what was missed")
+    enough = sum(map(bool, lines.values())) >= LEAST_SHARE * len(lines)
+    sys.exit(bool(unexplained) or not enough or not all(bins.values()))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,47 @@
+"""Showing that no test could catch a mutant: by a proof, or failing that by a written argument."""
+
+import re
+import tomllib
+from itertools import starmap
+from pathlib import Path
+
+from evidence.mutants import SELECT
+
+# The two copies start from the Verilog's initial values, and all inputs are free, reset included.
+# Memories and inner blocks are cut out: the copies read the same there, and must drive them alike.
+_MITER = """
+{plant}
+hierarchy -top {module}; rename -enumerate t:$mem_v2
+expose -evert {module}/t:$mem_v2 {module}/t:mxu_*; hierarchy -top {module}
+pmuxtree; techmap; opt_expr; opt_clean; setundef -zero -undriven -init
+rename {module} sound; copy sound mutated
+cd sound; delete -input w:{select}; connect -nomap -nounset -set {select} 1'0; cd
+cd mutated; delete -input w:{select}; connect -nomap -nounset -set {select} 1'1; cd
+miter -equiv -flatten sound mutated miter; hierarchy -top miter
+techmap; aigmap; opt_clean; write_aiger -zinit miter.aig
+design -reset
+read_verilog <<END
+module gate(input a, b, output y); assign y = a & b; endmodule
+END
+simplemap; abc -script +write_blif,gate.blif;{solve};write_status,status.txt;read_blif,gate.blif
+"""
+# yosys reaches ABC only to map gates, so it is given one gate, and gets that back.
+_SOLVE = "read,miter.aig;scleanup;dprove,-r,-T,5"
+
+
+def proved(netlist, mutant):
+    """Whether ABC proves that, whatever its inputs, the mutant's block behaves as it did."""
+
+    def holds(module, plant):
+        script = _MITER.format(plant=plant, module=module, select=SELECT, solve=_SOLVE)
+        return (netlist.run(script, "proving") / "status.txt").read_text().startswith("snl_UNSAT")
+
+    return all(starmap(holds, netlist.commands(mutant, f"-ctrl {SELECT} 1 1").items()))
+
+
+def argued(mutant):
+    """The argument that equivalent.toml gives for it, if any."""
+    entries = tomllib.loads(Path(__file__).with_name("equivalent.toml").read_text())
+    return next(
+        (e["why"] for e in entries.get("argument", []) if re.search(e["mutant"], str(mutant))), None
+    )

@@ -1,0 +1,122 @@
+"""The tests that drive the small core through its device, run on Verilog that stands in for it.
+
+They are the test suite's own functions, called with a stand-in for the `rtl` fixture. That spares
+starting pytest for each of several hundred mutants.
+"""
+
+import contextlib
+import functools
+import inspect
+import itertools
+import re
+from collections.abc import Callable
+from importlib import resources
+from typing import NamedTuple
+from unittest import mock
+
+import mxu
+import test_core
+import test_rtl_device
+import test_utilization
+from cores import SMALL
+from evidence import test_control, test_corners, test_limits
+from mxu._cache import digest
+from mxu_hw.core.axi import AxiCore
+from mxu_sim import toolchain, verilator
+from mxu_sim.expected import random_trial
+from mxu_sim.pipe import Trouble
+
+_ONLY = {"config": SMALL, "arithmetic": SMALL.arithmetic}
+_OF_THE_DEVICE = [
+    test_rtl_device.test_every_kind_of_value_under_stalls,
+    test_utilization.test_cycles_are_predicted_for_small_products,
+]
+_PATIENCE = 3000  # As test_core.py leaves it. A core that hangs is then soon found out.
+
+
+class Check(NamedTuple):
+    name: str
+    run: Callable
+    source: str
+    """A digest of the file that it is in."""
+
+
+class Overrun(AssertionError):
+    """The core has run for longer than it was allowed."""
+
+
+def checks(skip="$^"):
+    """One for each case of each test, but for those whose names match `skip`."""
+    tests = list(_OF_THE_DEVICE)
+    for module in test_core, test_corners, test_limits, test_control:
+        tests += [test for name, test in vars(module).items() if name.startswith("test_")]
+    first = functools.partial(test_core.assert_random_programs, config=SMALL, seeds=range(4))
+    found = [Check("the first four random programs", first, digest([inspect.getsource(test_core)]))]
+    for test in filter(inspect.isfunction, tests):
+        marks = getattr(test, "pytestmark", [])
+        if "rtl" not in inspect.signature(test).parameters or any(m.name == "long" for m in marks):
+            continue
+        source = digest([inspect.getsource(inspect.getmodule(test))])
+        for n, parts in enumerate(itertools.product(*map(_cases, marks))):
+            arguments = {name: value for part in parts for name, value in part.items()}
+            name = test.__name__ + f"[{n}]" * bool(marks)
+            found.append(Check(name, functools.partial(test, **arguments), source))
+    return [check for check in found if not re.search(skip, check.name)]
+
+
+def _cases(mark):
+    names, values = mark.args
+    if isinstance(names, str):
+        return [{names: value} for value in ([_ONLY[names]] if names in _ONLY else values)]
+    return [dict(zip(names, case, strict=True)) for case in values]
+
+
+def build(sources, flags=()):
+    """The `rtl` device's simulator, around these sources."""
+    files = resources.files("mxu_sim")
+    harness = {name: files.joinpath(name).read_text() for name in ("core.cpp", "axi_memory.h")}
+    flags = [*flags, "-CFLAGS", f"-DBUS_BITS={SMALL.bus_bits}"]
+    tool = toolchain.require(toolchain.VERILATOR)
+    return verilator.build(tool, AxiCore.module_name, sources | harness, flags)
+
+
+class Devices(contextlib.ExitStack):
+    """Stands in for the `rtl` fixture. Its devices run `simulator`, for up to `most` cycles."""
+
+    def __init__(self, simulator, most=float("inf")):
+        super().__init__()
+        self.targets, self._devices, self._most = [], {}, most
+        self.enter_context(mock.patch("mxu_sim.device.build_simulator", lambda _: simulator))
+        for module in test_core, test_control:
+            self.enter_context(mock.patch.object(module, "random_trial", _remembered_trial))
+
+    @property
+    def cycles(self):
+        return sum(target.simulator.cycle for target in self.targets)
+
+    def __call__(self, config, stall_percent=0, memory=None):
+        assert config == SMALL
+        if memory not in self._devices:
+            self._devices[memory] = self.enter_context(mxu.open("rtl", config, memory=memory))
+            self.targets.append(target := test_core.target_of(self._devices[memory]))
+            target._set(PATIENCE=_PATIENCE)
+            target.pause = functools.partial(self._pause, target.pause)
+        test_core.target_of(self._devices[memory]).make_trouble(Trouble(stall_percent))
+        return self._devices[memory]
+
+    def _pause(self, pause, polls):
+        if self.cycles > self._most:
+            raise Overrun(f"still running after {self.cycles:,} cycles")
+        pause(polls)
+
+
+_TRIALS = {}
+
+
+def _remembered_trial(rng, config, **options):
+    """Making a trial takes longer than running it."""
+    key = repr([rng.bit_generator.state, config, options])
+    if key not in _TRIALS:
+        _TRIALS[key] = random_trial(rng, config, **options), rng.bit_generator.state
+    trial, rng.bit_generator.state = _TRIALS[key]
+    return trial
