@@ -1,0 +1,81 @@
+"""The buffers and delay lines from which every stream is made."""
+
+from amaranth import Value
+
+from formal.checker import Induction
+from formal.netlist import Stuck
+from formal.protocols import COUNTED, ORDERED, PROMPT, STEADY, check_queue, fifo_lemmas
+from mxu import Config
+from mxu_hw.delay import Delay
+from mxu_hw.streams import Fifo, Skid, fires
+from mxu_hw.unit.lobby import Lobby
+
+READY = "it takes a beat whenever it has room"
+LATE = "the output is the input, so many cycles late"
+
+
+def _buffer(b, block, most, latency):
+    source, sink = b.add(block).incoming, block.outgoing
+    beats = check_queue(
+        b,
+        "buffer",
+        sink,
+        enters=fires(source),
+        sent=Value.cast(source.payload),
+        received=Value.cast(sink.payload),
+        most=most,
+        latency=latency,
+    )
+    b.check(READY, source.ready, when=beats.inside < most - 1)
+    b.cover("full", (beats.inside == most) & b.throughout(source.valid & ~sink.ready))
+    b.cover("a beat a cycle", b.lasted(fires(source) & fires(sink), 4))
+    return beats
+
+
+def skid(width):
+    faults = {
+        STEADY: Stuck("offered", None, bit=0),
+        COUNTED: Stuck("vacant", 0),
+        ORDERED: Stuck("parked", 0, bit=0),
+        PROMPT: Stuck("vacant", 1),
+        READY: Stuck("vacant", 0),
+    }
+    return Induction(lambda b: _buffer(b, Skid(width), 2, 1), faults)
+
+
+def lobby():
+    faults = {
+        STEADY: Stuck("tail", None),
+        COUNTED: Stuck("vacant", 0),
+        ORDERED: Stuck("tail", 0),
+        PROMPT: Stuck("vacant", 1),
+        READY: Stuck("vacant", 0),
+    }
+    return Induction(lambda b: _buffer(b, Lobby(Config(1, 1)), 2, Lobby.latency), faults)
+
+
+def fifo(width, depth):
+    def describe(b):
+        beats = _buffer(b, block := Fifo(width, depth), depth + 1, 2)
+        fifo_lemmas(b, beats, "", depth, read=block.outgoing.valid)
+
+    faults = {
+        STEADY: Stuck("ram_read", 1),
+        COUNTED: Stuck("tail", 0),
+        ORDERED: Stuck("ram_read_address", 0, bit=0),
+        PROMPT: Stuck("outgoing__valid", 0),
+        READY: Stuck("popped", 0),
+    }
+    return Induction(describe, faults, steps=2)
+
+
+def delay(width, cycles):
+    """Watches the lowest bit."""
+
+    def describe(b):
+        line = b.add(Delay(width, cycles))
+        filled = b.past(1, cycles)
+        b.check(LATE, line.late[0] == b.past(line.early[0], cycles), when=filled)
+        b.cover("a value comes out", filled & line.late[0])
+
+    return Induction(describe, {LATE: Stuck("ring_write", 0)})
