@@ -1,0 +1,31 @@
+"""The docs show the figures that `make bench` stored, and no others."""
+
+import runpy
+
+from conftest import ROOT
+
+PAGE = runpy.run_path(ROOT / "benchmarks" / "headline_page.py")
+
+
+def test_the_tables_are_made_from_the_stored_figures():
+    shown = PAGE["GENERATED"].search(PAGE["PAGE"].read_text())[0]
+    assert shown == PAGE["text"](PAGE["load"]())
+
+
+def test_the_readme_repeats_them():
+    results, readme = PAGE["load"](), (ROOT / "README.md").read_text()
+    designs = PAGE["designs"](results)
+    fused, board = designs["fused"], designs["ulx3s-85f"]
+    assert f"{fused['peak']:.1f} GFLOP/s** peak: {fused['fmax_mhz']:.0f} MHz" in readme
+    assert f"{fused['area']['luts']:,} LUTs" in readme
+    assert f"{board['peak']:.1f} GFLOP/s** peak" in readme
+    assert f"{results['figures']['sustained']['gflops']:.1f} GFLOP/s sustained" in readme
+
+
+def test_the_peak_is_of_the_median_seed_and_a_board_runs_no_faster_than_its_clock():
+    def runs(name, **more):
+        figure = {"config": {"rows": 10, "cols": 5}, "target_mhz": 100, **more}
+        return {f"{name}:{n}": figure | {"fmax_mhz": f} for n, f in enumerate((150, 90, 120))}
+
+    designs = PAGE["designs"]({"figures": runs("unit", parts={}) | runs("board")})
+    assert (designs["unit"]["peak"], designs["board"]["peak"]) == (12.0, 10.0)
