@@ -218,10 +218,11 @@ def test_the_page_agrees_with_the_verilog(block, config, tmp_path):
     assert int(re.search(accumulators, page)[1]) >= config.cols
 
 
-def test_only_a_named_family_brings_its_cells(tmp_path):
-    flags = "--rows=1", "--cols=1", "--family=ecp5", "--prefix=my_"
+def test_cells_come_only_when_asked_for(tmp_path):
+    flags = "--rows=1", "--cols=1", "--cells", "--prefix=my_"
     assert main(["verilog", *flags, "-o", str(tmp_path)]) == 0
-    assert export("mxu", FUSED, tmp_path).cells == []
+    assert main(["verilog", *flags[:2], "--family=ecp5", "-o", str(tmp_path)]) == 0
+    assert "MULT18X18D" not in (tmp_path / "mxu.v").read_text()
     assert "\n  MULT18X18D #(" in (tmp_path / "my_mxu.v").read_text()
     assert re.search("ecp5 cells: .*MULT18X18D", (tmp_path / "my_mxu.md").read_text())
     assert "lint" not in (tmp_path / "my_mxu.core").read_text()

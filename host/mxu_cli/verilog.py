@@ -5,7 +5,7 @@ and, for the core, a C driver. The same version and flags always give the same b
 
 examples:
   mxu verilog -o rtl
-  mxu verilog --block core --lanes 2 -o rtl
+  mxu verilog --block core --lanes 2 --cells -o rtl
   mxu verilog --rows 16 --cols 16 --family xilinx --prefix big_ -o rtl
 """
 
@@ -17,7 +17,7 @@ from mxu import InputError
 from mxu._files import check_writable, writing
 from mxu._files._messages import about, quote
 from mxu_cli import options
-from mxu_fpga.families import ECP5, FAMILIES
+from mxu_fpga.families import FAMILIES
 from mxu_fpga.synthesis import script
 from mxu_hw.export.bundle import files
 from mxu_hw.export.design import TOPS, Design
@@ -29,10 +29,11 @@ _LONGEST_PREFIX = 32
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_config(parser)
     parser.add_argument("--block", choices=TOPS, default="mxu", help="what to write (mxu)")
+    parser.add_argument("--family", choices=FAMILIES, default="ecp5", help="of the script (ecp5)")
     parser.add_argument(
-        "--family",
-        choices=FAMILIES,
-        help="of the script; ecp5 also instantiates its cells (portable, with a script for ecp5)",
+        "--cells",
+        action="store_true",
+        help="instantiate the family's own cells, which is smaller and faster but not portable",
     )
     parser.add_argument(
         "--prefix",
@@ -47,8 +48,11 @@ def run(args: argparse.Namespace) -> int:
     top, folder = TOPS[args.block](options.config_from(args)), args.output
     if folder.exists() and not folder.is_dir():
         raise InputError(about(folder, "is not a folder"))
-    family = FAMILIES[args.family] if args.family else ECP5.inferred
-    design = Design(top, to_verilog(top, family.natives), args.prefix, args.family)
+    family = FAMILIES[args.family] if args.cells else FAMILIES[args.family].inferred
+    if args.cells and not family.natives:
+        raise InputError(f"--cells is for ecp5 only, not {family.name}")
+    cells_of = family.name if args.cells else None
+    design = Design(top, to_verilog(top, family.natives), args.prefix, cells_of)
     commands = "\n".join([*script(top.module_name, family), "stat\n"])
     texts = files(design) | {f"{design.name}.ys": re.sub(r"\b(?=mxu)", args.prefix, commands)}
 

@@ -40,7 +40,7 @@ class Design:
         given = {"family": self.family, "prefix": self.prefix}
         values = {"block": block} | asdict(self.top.unit.config) | given
         flags = (f"--{key.replace('_', '-')} {value}" for key, value in values.items() if value)
-        return f"mxu verilog {' '.join(flags)} -o DIR"
+        return f"mxu verilog {' '.join(flags)}{' --cells' if self.family else ''} -o DIR"
 
     @cached_property
     def instances(self) -> Counter[str]:
