@@ -49,8 +49,9 @@ def designs(results: dict[str, Any]) -> dict[str, Figure]:
 
 def text(results: dict[str, Any]) -> str:
     routed, baseline, figures = designs(results), results["baseline"], results["figures"]
-    fused, ieee = routed.pop("fused"), routed.pop("ieee")
+    fused, ieee = routed.pop("fused"), routed.pop("ieee", None)
     outside = baseline["gflops"]
+    ratio = f"{fused['peak'] / ieee['peak']:.2f} times" if ieee else None
     area = "LUTs | Flip-flops | Multipliers | Block RAMs"
     lines = [
         f"| Matrix unit | {area} | LUTs a PE | Fmax by seed, MHz | Peak GFLOP/s |",
@@ -58,12 +59,12 @@ def text(results: dict[str, Any]) -> str:
         *(
             f"| {unit['size']} `{unit['config']['arithmetic']}` | {_area(unit['area'])} "
             f"| {unit['luts_per_pe']:.0f} | {unit['clocks']} | **{unit['peak']:.1f}** |"
-            for unit in (fused, ieee)
+            for unit in filter(None, (fused, ieee))
         ),
         "",
-        f"`fused` has {fused['peak'] / ieee['peak']:.2f} times the peak of `ieee`, and "
-        f"{fused['peak'] / outside:.2f} times that of the baseline: {baseline['name']}, "
-        f"{baseline['mhz']} MHz, {outside:.1f} GFLOP/s.",
+        f"The `fused` peak is {fused['peak'] / outside:.2f} times the baseline's "
+        f"({baseline['name']}: {baseline['mhz']} MHz, {outside:.1f} GFLOP/s).",
+        f"It is {ratio} the `ieee` peak." if ratio else "The `ieee` unit has not been routed.",
         "",
         f"| Part of the {fused['size']} unit | {area} |",
         "|---|--:|--:|--:|--:|",
@@ -98,6 +99,7 @@ def plot(results: dict[str, Any]) -> None:
         *(
             (f"mxu {routed[name]['size']} {name}, whole matrix unit", routed[name]["peak"], colour)
             for name, colour in (("fused", "#1f6feb"), ("ieee", "#8cb4f0"))
+            if name in routed
         ),
         (f"{baseline['name']} (quoted)", baseline["gflops"], "#9aa0a6"),
         (f"mxu {board['size']} fused, whole {run['board']} bitstream", board["peak"], "#1a7f37"),

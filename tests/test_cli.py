@@ -96,7 +96,7 @@ def test_sim_takes_the_users_matrices_and_records_waves(cli, tmp_path, simulator
         ("sim --seed -1", "whole number"),
         ("sim --cols four", "--cols"),
         ("synth --pnr --family ice40", "ecp5 only"),
-        ("synth --pnr --rows 16 --cols 16", "needs 256 multipliers"),
+        ("synth --pnr --rows 32 --cols 16", "too few multipliers"),
         ("verilog -o y.npy", "not a folder"),
         ("verilog -o out --prefix 4x4", "starting with a letter"),
         ("verilog -o out --accumulator-depth 0", "accumulator_depth must be"),

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,11 @@ class Wires:
     fanout: Reals
     direct: Flags
     """From a LUT to a flip-flop's data. That takes no wire at all if they sit side by side."""
+
+    @cached_property
+    def share(self) -> Reals:
+        """How much of its length is its own, since the branches of a net run together."""
+        return self.fanout**-0.6
 
 
 @dataclass(frozen=True)

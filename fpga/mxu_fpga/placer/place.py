@@ -4,27 +4,43 @@ import numpy as np
 
 from mxu import ToolError
 from mxu._progress import counting
-from mxu_fpga.placer import anneal, design, die, layout, legalise, spread
+from mxu_fpga.placer import anneal, design, die, layout, legalise, spread, traffic
 from mxu_fpga.placer.delays import Cell
 from mxu_fpga.placer.design import HARD, Design, Kind
-from mxu_fpga.placer.die import PER_TILE, Die
+from mxu_fpga.placer.die import PER_TILE, Die, Reals
 from mxu_fpga.placer.layout import SLOTS, Layout
 from mxu_fpga.placer.timing import Timing
+
+_MOST_STARTS = 4
 
 
 def place(cells: dict[str, Cell], device: str, seed: int) -> tuple[Design, Layout]:
     """Give every LUT, flip-flop, multiplier and block RAM among `cells` its BEL attribute."""
     chip, netlist = die.load(device), design.read(cells)
     _check_room(netlist, chip, device)
-    result, timing = layout.empty(netlist, chip), Timing(netlist)
     rng = np.random.default_rng(seed)
-    with counting("placing roughly", spread.STEPS) as advance:
-        wanted = spread.spread(netlist, chip, result, timing, rng, advance)
+    result, timing, wanted = _least_crowded(netlist, chip, rng)
     legalise.cells(netlist, result, wanted, timing.weights)
     with counting("placing finely", anneal.ROUNDS) as advance:
         anneal.anneal(netlist, chip, result, timing, rng, advance)
     _write(cells, netlist, chip, result)
     return netlist, result
+
+
+def _least_crowded(
+    netlist: Design, chip: Die, rng: np.random.Generator
+) -> tuple[Layout, Timing, Reals]:
+    """Each start finds another floorplan. Few designs need more than one."""
+    starts = []
+    for _ in range(_MOST_STARTS):
+        result, timing = layout.empty(netlist, chip), Timing(netlist)
+        with counting("placing roughly", spread.STEPS) as advance:
+            wanted = spread.spread(netlist, chip, result, timing, rng, advance)
+        crowding = float(np.quantile(traffic.crowding(netlist.wires, wanted, chip), 0.99))
+        starts.append((crowding, (result, timing, wanted)))
+        if crowding <= 1:
+            break
+    return min(starts, key=lambda start: start[0])[1]
 
 
 def _check_room(netlist: Design, chip: Die, device: str) -> None:

@@ -12,7 +12,7 @@ from scipy import fft
 from scipy.optimize import linear_sum_assignment
 
 from mxu._native import native
-from mxu_fpga.placer import delays, legalise
+from mxu_fpga.placer import delays, legalise, traffic
 from mxu_fpga.placer.design import HARD, Design, Kind
 from mxu_fpga.placer.die import PER_TILE, Die, Integers, Reals
 from mxu_fpga.placer.layout import Layout
@@ -25,7 +25,13 @@ _SOFTNESS = 30.0, 0.7  # A wire shorter than this pulls like a spring, a longer 
 _MOMENTUM = 0.96
 _LOOSEST = 0.72  # A design that leaves room is packed to this share of the slots.
 _FILLER = 4.0  # The size of the unconnected charges that take up the rest.
-_HARD_BLOCK_SIZE = 60.0
+_HARD_BLOCK_SIZE = 6e3  # So large that they sit on their sites from the start, and shape the rest.
+_SWELLING = 480, 740  # Between these steps, LUTs swell where the wires crowd.
+_MOST_SWOLLEN = 3.5
+_FULLEST = 0.92
+
+_Charges = tuple[Integers, Reals, Integers, Reals]
+"""Each one's body, offset from it, field and size."""
 
 
 def spread(
@@ -65,6 +71,8 @@ def spread(
             if done > 0.4:
                 timing.update(_delays(design, die, _of_cells(place, body, offset)))
             weights = timing.weights[apart]
+        if step % 16 == 0 and _SWELLING[0] <= step <= _SWELLING[1]:
+            _swell(design, die, _of_cells(place, body, offset), charges)
         ahead = np.clip(place + _MOMENTUM * speed, 0, reach)
         force, stiffness = _pull(ahead, *ends, shift, weights, softness)
         if step % 16 == 0 and step <= _MACROS_SETTLE:
@@ -86,10 +94,8 @@ def spread(
     return _of_cells(place, body, offset)
 
 
-def _charges(
-    design: Design, die: Die, body: Integers, offset: Reals
-) -> tuple[tuple[Integers, Reals, Integers, Reals], int]:
-    """Each charge's body, offset from it, field and size; and how many bodies that makes."""
+def _charges(design: Design, die: Die, body: Integers, offset: Reals) -> tuple[_Charges, int]:
+    """The LUTs' come first. Also returns how many bodies there are with the fillers."""
     heads = np.array([cell for macro in design.macros for cell in macro[::PER_TILE]], np.int32)
     luts, flip_flops = (np.flatnonzero(design.kind == k) for k in (Kind.LUT, Kind.FLIP_FLOP))
     # Flip-flops with a rare reset or enable leave slots beside them that no other can use.
@@ -115,6 +121,19 @@ def _charges(
         bodies += fillers
     owner, offsets, fields, sizes = map(np.concatenate, zip(*parts, strict=True))
     return (owner.astype(np.int32), offsets, fields.astype(np.int32), sizes), bodies
+
+
+def _swell(design: Design, die: Die, places: Reals, charges: _Charges) -> None:
+    """The fillers give up the room, and after that the design takes more of the die."""
+    luts, slots = np.flatnonzero(design.kind == Kind.LUT), die.tiles * PER_TILE
+    sizes = charges[3][charges[2] == 0]
+    total, own, fillers = sizes.sum(), sizes[: len(luts)], sizes[len(luts) :]
+    crowding = traffic.crowding(design.wires, places, die)[*np.rint(places[luts]).astype(int).T]
+    excess = np.clip(own * np.maximum(crowding, 0.8) ** 0.3, 1, _MOST_SWOLLEN) - 1
+    room = max(_FULLEST * slots - len(luts), 0)
+    own[:] = 1 + excess * min(1, room / (excess.sum() + 1e-9))
+    fillers[:] = np.clip((total - own.sum()) / max(len(fillers), 1), 0.01, _FILLER)
+    charges[3][: len(sizes)] = sizes
 
 
 def _of_cells(place: Reals, body: Integers, offset: Reals) -> Reals:

@@ -24,10 +24,8 @@ class Timing:
         self._nodes = int(max(arcs.start.max(), arcs.end.max())) + 1
         order = np.argsort(_levels(arcs.start, arcs.end, self._nodes)[arcs.start], kind="stable")
         self._arcs = arcs.start[order], arcs.end[order], arcs.wire[order], arcs.delay[order]
-        self._wires = wires
         self._load = delays.load(wires.fanout)
-        # The branches of a net share much of their length.
-        self._plain = np.where(wires.direct, 1.5, wires.fanout**-0.6)
+        self._plain = np.where(wires.direct, 1.5, wires.share)
         self._urgency = np.zeros(len(wires.source))
         self.delay: Reals = np.zeros(len(wires.source))
         self.through: Reals = np.zeros(len(wires.source))
