@@ -34,7 +34,7 @@ BOARDS = (
     _board(
         "ulx3s-85f",
         ulx3s.ULX3S_85F_Platform,
-        100,
-        Config(16, 8, accumulator_depth=6144, lanes=1, bus_bits=32, scratchpad_kib=128),
+        75,
+        Config(8, 8, accumulator_depth=1024, lanes=1, bus_bits=32, scratchpad_kib=128),
     ),
 )

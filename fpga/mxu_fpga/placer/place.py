@@ -32,10 +32,10 @@ def _least_crowded(
 ) -> tuple[Layout, Timing, Reals]:
     """Each start finds another floorplan. Few designs need more than one."""
     starts = []
-    for _ in range(_MOST_STARTS):
+    for n in range(_MOST_STARTS):
         result, timing = layout.empty(netlist, chip), Timing(netlist)
         with counting("placing roughly", spread.STEPS) as advance:
-            wanted = spread.spread(netlist, chip, result, timing, rng, advance)
+            wanted = spread.spread(netlist, chip, result, timing, rng, advance, crowded=n > 0)
         crowding = float(np.quantile(traffic.crowding(netlist.wires, wanted, chip), 0.99))
         starts.append((crowding, (result, timing, wanted)))
         if crowding <= 1:
