@@ -15,6 +15,13 @@ GENERATED = re.compile(r"(?s)(?<=<!-- make bench writes from here -->\n).*(?=<!-
 # The best public bf16 to fp32 PE that we found. It is quoted, not measured by this benchmark.
 BASELINE = {"name": "FloPoCo multiply and add, bare 10×9 grid", "mhz": 110, "gflops": 19.9}
 
+_SENTENCES = {
+    "sustained": "**Simulated** at its pins, the `{board}` multiplies {side}×{side}×{side} from "
+    "SDRAM to SDRAM, with fp32 results, in {cycles:,} cycles: **{gflops:.1f} GFLOP/s** sustained.",
+    "verilog": "Writing the Verilog of a {config[rows]}×{config[cols]} matrix unit takes "
+    "{cpu_seconds:.0f} s of CPU and {mebibytes:.0f} MiB.",
+}
+
 Figure = dict[str, Any]
 
 
@@ -79,33 +86,29 @@ def text(results: dict[str, Any]) -> str:
             f"| {board['peak']:.1f} |"
             for name, board in routed.items()
         ),
-        "",
-        "**Simulated** at its pins, the `{board}` multiplies {side}×{side}×{side} from SDRAM to "
-        "SDRAM, with fp32 results, in {cycles:,} cycles: **{gflops:.1f} GFLOP/s** sustained."
-        "".format(**figures["sustained"]),
-        "",
-        "Writing the Verilog of a {config[rows]}×{config[cols]} matrix unit takes "
-        "{cpu_seconds:.0f} s of CPU and {mebibytes:.0f} MiB.".format(**figures["verilog"]),
     ]
+    for name, sentence in _SENTENCES.items():
+        lines += ["", sentence.format(**figures[name])] if name in figures else []
     return "\n".join(lines) + "\n"
 
 
 def plot(results: dict[str, Any]) -> None:
     from matplotlib.figure import Figure as Drawing
 
-    routed, baseline, run = designs(results), results["baseline"], results["figures"]["sustained"]
-    board = routed[run["board"]]
+    routed, baseline = designs(results), results["baseline"]
     bars = [
-        *(
-            (f"mxu {routed[name]['size']} {name}, whole matrix unit", routed[name]["peak"], colour)
-            for name, colour in (("fused", "#1f6feb"), ("ieee", "#8cb4f0"))
-            if name in routed
-        ),
-        (f"{baseline['name']} (quoted)", baseline["gflops"], "#9aa0a6"),
-        (f"mxu {board['size']} fused, whole {run['board']} bitstream", board["peak"], "#1a7f37"),
-        ("the same, sustained from SDRAM (simulated)", run["gflops"], "#8fd19e"),
+        (f"mxu {routed[name]['size']} {what}", routed[name]["peak"], colour)
+        for name, what, colour in (
+            ("fused", "fused, whole matrix unit", "#1f6feb"),
+            ("ieee", "ieee, whole matrix unit", "#8cb4f0"),
+            ("ulx3s-85f", "fused, whole ulx3s-85f bitstream", "#1a7f37"),
+        )
+        if name in routed
     ]
-    drawing = Drawing(figsize=(8.5, 2.7), layout="constrained")
+    if run := results["figures"].get("sustained"):
+        bars.append(("the same, sustained from SDRAM (simulated)", run["gflops"], "#8fd19e"))
+    bars.append((f"{baseline['name']} (quoted)", baseline["gflops"], "#9aa0a6"))
+    drawing = Drawing(figsize=(8.5, 0.9 + 0.36 * len(bars)), layout="constrained")
     axes = drawing.subplots()
     labels, lengths, colours = zip(*bars, strict=True)
     axes.bar_label(axes.barh(labels, lengths, color=colours), fmt="%.1f", padding=3)

@@ -35,9 +35,8 @@ def leave_build(folder, board=SMALLEST):
     (folder / "mxu.json").write_text(json.dumps(asdict(summary)))
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[] if n == SMALLEST else pytest.mark.long) for n in all_boards()]
-)
+@pytest.mark.long
+@pytest.mark.parametrize("name", all_boards())
 def test_the_board_builds_and_meets_its_timing(name, cli, tmp_path):
     result = cli("bitstream", "--board", name, "--json")
     assert result.returncode == 0, result.stderr

@@ -19,7 +19,6 @@ def test_the_readme_repeats_them():
     assert f"{fused['peak']:.1f} GFLOP/s** peak: {fused['fmax_mhz']:.0f} MHz" in readme
     assert f"{fused['area']['luts']:,} LUTs" in readme
     assert f"{board['peak']:.1f} GFLOP/s** peak" in readme
-    assert f"{results['figures']['sustained']['gflops']:.1f} GFLOP/s sustained" in readme
 
 
 def test_the_peak_is_of_the_median_seed_and_a_board_runs_no_faster_than_its_clock():

@@ -93,6 +93,21 @@ def test_flip_flops_share_a_tile_or_a_slice_only_if_they_may():
         assert ("DI" in pins) == (cells[f"lut{n}"]["attributes"]["BEL"] == site.replace("FF", "K"))
 
 
+def test_flip_flops_on_the_falling_edge_keep_out_of_a_lut_rams_tile():
+    cells = mesh(8)
+    for n in range(64):
+        cells[f"ff{n}"]["parameters"]["CLKMUX"] = "INV"
+        cells[f"ram{n}$RAMW_SLICE"] = cell("TRELLIS_RAMW", A0=n)
+        cells |= {f"ram{n}$DPRAM_COMB{k}": cell("TRELLIS_COMB", "DPRAM", A=n) for k in range(4)}
+        cells |= {f"ram{n}$RAMW_BLOCK{k}": cell("TRELLIS_COMB") for k in range(2)}
+    place(cells, SMALL.device, 1)
+    rams, flip_flops = (
+        {c["attributes"]["BEL"].partition("/SLICE")[0] for n, c in cells.items() if n[0] == kind}
+        for kind in "rf"
+    )
+    assert len(rams) == 64 and not rams & flip_flops
+
+
 @pytest.mark.parametrize(
     "cells, message",
     [

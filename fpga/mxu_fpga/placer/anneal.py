@@ -12,7 +12,7 @@ from mxu._native import inlined, native
 from mxu_fpga.placer import delays
 from mxu_fpga.placer.design import HARD, Design
 from mxu_fpga.placer.die import PER_TILE, Die, Integers, Reals
-from mxu_fpga.placer.layout import EMPTY, SLOTS, Layout, in_macro, put, suits, wire_delays
+from mxu_fpga.placer.layout import EMPTY, SLOTS, Layout, clashes, in_macro, put, suits, wire_delays
 from mxu_fpga.placer.timing import Timing
 
 ROUNDS = 120
@@ -200,6 +200,8 @@ def _plan_cells(layout: Layout, swaps: Integers, slot: int, target: int, style: 
 def _slice_suits(layout: Layout, source: int, target: int) -> bool:
     """Whether the flip-flops of one slice may replace those of another, in another tile."""
     mover = max(layout.occupant[source], layout.occupant[source ^ 1])
+    if mover != EMPTY and clashes(layout, mover, target):
+        return False
     for step in range(2, PER_TILE):
         other = layout.occupant[target ^ step]
         if mover != EMPTY and other != EMPTY:

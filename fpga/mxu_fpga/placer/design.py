@@ -71,6 +71,8 @@ class Design:
     """The flip-flops of a tile must agree in this. It is 0 for the commonest sort."""
     enable: Integers
     """The flip-flops of a slice must agree in this. It is 0 for the commonest sort."""
+    clashes: Flags
+    """Set for LUT RAMs and for flip-flops with an inverted clock or reset, which share no tile."""
     macros: list[list[int]]
     """Carry chains and LUT RAMs. Their LUTs lie in order, from a tile's first one eastwards."""
     write_ports: dict[str, int]
@@ -92,7 +94,8 @@ def read(cells: dict[str, Cell]) -> Design:
     reset, enable = (_sorts([cells[name] for name in names], *by) for by in (_RESET, _ENABLE))
     fixed = {number[name]: at for name in names if (at := _fixed_place(cells[name]))}
     wires, arcs = _graph({name: cells[name] for name in number | write_ports}, number | write_ports)
-    return Design(names, kind, reset, enable, macros, write_ports, fixed, wires, arcs)
+    clashes = np.array([_clashes(cells[name]["parameters"]) for name in names])
+    return Design(names, kind, reset, enable, clashes, macros, write_ports, fixed, wires, arcs)
 
 
 def _fixed_place(cell: Cell) -> tuple[int, int] | None:
@@ -114,6 +117,11 @@ def _carry_chains(cells: list[Cell]) -> list[list[int]]:
         while (cell := following[chains[-1][-1]]) is not None:
             chains[-1].append(cell)
     return chains
+
+
+def _clashes(parameters: dict[str, str]) -> bool:
+    inverted = "INV" in (parameters.get("CLKMUX"), parameters.get("LSRMUX"))
+    return inverted or parameters.get("MODE") == "DPRAM"
 
 
 def _mode(cell: Cell) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from mxu._native import inlined
 from mxu_fpga.placer import delays
 from mxu_fpga.placer.design import Design
-from mxu_fpga.placer.die import PER_TILE, Die, Integers, Reals
+from mxu_fpga.placer.die import PER_TILE, Die, Flags, Integers, Reals
 
 SLOTS = 2 * PER_TILE
 """Of a tile: its LUTs, and then the flip-flop beside each."""
@@ -27,6 +27,7 @@ class Layout(NamedTuple):
     y: Integers
     reset: Integers
     enable: Integers
+    clashes: Flags
     rank: Integers
     """A LUT's position in its macro, or -1."""
 
@@ -38,7 +39,8 @@ def empty(design: Design, die: Die) -> Layout:
     for macro in design.macros:
         rank[macro] = range(len(macro))
     occupant = np.full(die.tiles * SLOTS, EMPTY, np.int32)
-    return Layout(die.x, die.y, occupant, slot, x, y, design.reset, design.enable, rank)
+    sorts = design.reset, design.enable, design.clashes
+    return Layout(die.x, die.y, occupant, slot, x, y, *sorts, rank)
 
 
 def wire_delays(design: Design, layout: Layout) -> Reals:
@@ -58,10 +60,19 @@ def put(layout: Layout, cell: int, slot: int) -> None:
 
 
 @inlined
+def clashes(layout: Layout, flip_flop: int, slot: int) -> bool:
+    """Whether a LUT RAM keeps the flip-flop out of the slot's tile."""
+    first = layout.occupant[slot - slot % SLOTS]
+    return bool(layout.clashes[flip_flop] and first != EMPTY and layout.clashes[first])
+
+
+@inlined
 def suits(layout: Layout, flip_flop: int, slot: int, leaving: int) -> bool:
     """Whether the flip-flop may take the slot from its occupant, once slot `leaving` is empty."""
     if flip_flop == EMPTY:
         return True
+    if clashes(layout, flip_flop, slot):
+        return False
     mate = layout.occupant[slot ^ 1]
     if mate != EMPTY and slot ^ 1 != leaving and layout.enable[mate] != layout.enable[flip_flop]:
         return False
