@@ -1,6 +1,7 @@
 import functools
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,11 @@ from mxu_sim import toolchain
 from mxu_sim.pipe import Trouble
 
 ROOT = Path(__file__).parent.parent
+
+# A shell starts a background job with interrupts ignored, and the commands under test would
+# inherit that.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -61,7 +61,8 @@ def test_the_core_on_its_buses(config, tmp_path):
     passes("core", config, tmp_path, seed=config.rows, verilog=verilog)
 
 
-@pytest.mark.parametrize("arithmetic", ["fused", pytest.param("ieee", marks=LONG)])
+@LONG
+@pytest.mark.parametrize("arithmetic", ARITHMETICS)
 def test_every_bench_on_each_simulator(arithmetic, simulator, tmp_path):
     for bench in "arithmetic", "array", "mxu":
         passes(bench, Config(4, 4, arithmetic), tmp_path, simulator=simulator)

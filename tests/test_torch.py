@@ -208,6 +208,7 @@ def test_bad_options(device):
         compiled(nn.ReLU(), "rtl")(torch.ones(1))
 
 
+@pytest.mark.long
 def test_resnet_agrees_with_pytorch():
     (model, x), reports = resnet_and_input(), []
     with mxu.open("model", mxu.Config(16, 16)) as device:

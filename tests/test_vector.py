@@ -184,7 +184,7 @@ def passes(lanes, folder, **options):
     assert outcome.tally.compared > 0
 
 
-@pytest.mark.parametrize("lanes", [1, 2, 8])
+@pytest.mark.parametrize("lanes", [1, 2, pytest.param(8, marks=pytest.mark.long)])
 def test_the_bench_with_every_register_unknown_at_first(lanes, tmp_path):
     verilog = to_verilog(VectorDatapath(lanes))
     verilog, stripped = re.subn(r"(?m)^(\s*reg .*?) = .*;$", r"\1;", verilog)
