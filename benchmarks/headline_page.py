@@ -15,6 +15,7 @@ GENERATED = re.compile(r"(?s)(?<=<!-- make bench writes from here -->\n).*(?=<!-
 # The best public bf16 to fp32 PE that we found. It is quoted, not measured by this benchmark.
 BASELINE = {"name": "FloPoCo multiply and add, bare 10×9 grid", "mhz": 110, "gflops": 19.9}
 
+_AREA = "LUTs | Flip-flops | Multipliers | Block RAMs"
 _SENTENCES = {
     "sustained": "**Simulated** at its pins, the `{board}` multiplies {side}×{side}×{side} from "
     "SDRAM to SDRAM, with fp32 results, in {cycles:,} cycles: **{gflops:.1f} GFLOP/s** sustained.",
@@ -55,30 +56,12 @@ def designs(results: dict[str, Any]) -> dict[str, Figure]:
 
 
 def text(results: dict[str, Any]) -> str:
-    routed, baseline, figures = designs(results), results["baseline"], results["figures"]
-    fused, ieee = routed.pop("fused"), routed.pop("ieee", None)
-    outside = baseline["gflops"]
-    ratio = f"{fused['peak'] / ieee['peak']:.2f} times" if ieee else None
-    area = "LUTs | Flip-flops | Multipliers | Block RAMs"
-    lines = [
-        f"| Matrix unit | {area} | LUTs a PE | Fmax by seed, MHz | Peak GFLOP/s |",
-        "|---|--:|--:|--:|--:|--:|--:|--:|",
-        *(
-            f"| {unit['size']} `{unit['config']['arithmetic']}` | {_area(unit['area'])} "
-            f"| {unit['luts_per_pe']:.0f} | {unit['clocks']} | **{unit['peak']:.1f}** |"
-            for unit in filter(None, (fused, ieee))
-        ),
-        "",
-        f"The `fused` peak is {fused['peak'] / outside:.2f} times the baseline's "
-        f"({baseline['name']}: {baseline['mhz']} MHz, {outside:.1f} GFLOP/s).",
-        f"It is {ratio} the `ieee` peak." if ratio else "The `ieee` unit has not been routed.",
-        "",
-        f"| Part of the {fused['size']} unit | {area} |",
-        "|---|--:|--:|--:|--:|",
-        *(f"| {part} | {_area(cells)} |" for part, cells in fused["parts"].items()),
-        f"| harness, not in the total | {_area(fused['harness'])} |",
-        "",
-        f"| Whole bitstream | Device | Core | {area} | Fmax by seed, MHz | Clock | Peak GFLOP/s |",
+    """It leaves out what has not been measured."""
+    routed, figures = designs(results), results["figures"]
+    fused, ieee = routed.pop("fused", None), routed.pop("ieee", None)
+    lines = _units(fused, ieee, results["baseline"]) if fused else []
+    lines += [
+        f"| Whole bitstream | Device | Core | {_AREA} | Fmax by seed, MHz | Clock | Peak GFLOP/s |",
         "|---|---|---|--:|--:|--:|--:|--:|--:|--:|",
         *(
             f"| `{name}` | {board['device']}-{board['speed_grade']} | {board['size']} "
@@ -90,6 +73,29 @@ def text(results: dict[str, Any]) -> str:
     for name, sentence in _SENTENCES.items():
         lines += ["", sentence.format(**figures[name])] if name in figures else []
     return "\n".join(lines) + "\n"
+
+
+def _units(fused: Figure, ieee: Figure | None, baseline: Figure) -> list[str]:
+    ratio = f"{fused['peak'] / ieee['peak']:.2f} times" if ieee else None
+    return [
+        f"| Matrix unit | {_AREA} | LUTs a PE | Fmax by seed, MHz | Peak GFLOP/s |",
+        "|---|--:|--:|--:|--:|--:|--:|--:|",
+        *(
+            f"| {unit['size']} `{unit['config']['arithmetic']}` | {_area(unit['area'])} "
+            f"| {unit['luts_per_pe']:.0f} | {unit['clocks']} | **{unit['peak']:.1f}** |"
+            for unit in filter(None, (fused, ieee))
+        ),
+        "",
+        f"The `fused` peak is {fused['peak'] / baseline['gflops']:.2f} times the baseline's "
+        f"({baseline['name']}: {baseline['mhz']} MHz, {baseline['gflops']} GFLOP/s).",
+        f"It is {ratio} the `ieee` peak." if ratio else "The `ieee` unit has not been routed.",
+        "",
+        f"| Part of the {fused['size']} unit | {_AREA} |",
+        "|---|--:|--:|--:|--:|",
+        *(f"| {part} | {_area(cells)} |" for part, cells in fused["parts"].items()),
+        f"| harness, not in the total | {_area(fused['harness'])} |",
+        "",
+    ]
 
 
 def plot(results: dict[str, Any]) -> None:
@@ -121,10 +127,7 @@ def plot(results: dict[str, Any]) -> None:
 
 def redraw() -> str:
     results = load()
-    try:
-        tables = text(results)
-    except KeyError as missing:
-        return f"the docs stay as they are, since {missing} has not been measured"
+    tables = text(results)
     plot(results)
     PAGE.write_text(GENERATED.sub(lambda _: tables, PAGE.read_text()))
     return tables

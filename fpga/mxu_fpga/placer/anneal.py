@@ -4,6 +4,7 @@ Every move is a list of swaps between slots that keeps the placement legal.
 """
 
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,7 +58,7 @@ def anneal(
     for done, temperature in enumerate(np.geomspace(*_TEMPERATURE, ROUNDS)):
         timing.update(wire_delays(design, layout))
         if done >= 0.8 * ROUNDS and timing.period < shortest:
-            best, shortest = Layout(*(array.copy() for array in layout)), timing.period
+            best, shortest = deepcopy(layout), timing.period
         allowed = timing.delay + np.maximum(0.93 * timing.period - timing.through, 0) / 2
         weight, budget = (each.astype(np.float32)[wire] for each in (timing.weights, allowed))
         links = _Links(first, other, beside, weight, budget, table)
