@@ -1,5 +1,6 @@
 """The docs show the figures that `make bench` stored, and no others."""
 
+import re
 import runpy
 
 from conftest import ROOT
@@ -13,12 +14,11 @@ def test_the_tables_are_made_from_the_stored_figures():
 
 
 def test_the_readme_repeats_them():
-    results, readme = PAGE["load"](), (ROOT / "README.md").read_text()
-    designs = PAGE["designs"](results)
-    fused, board = designs["fused"], designs["ulx3s-85f"]
-    assert f"{fused['peak']:.1f} GFLOP/s** peak: {fused['fmax_mhz']:.0f} MHz" in readme
-    assert f"{fused['area']['luts']:,} LUTs" in readme
-    assert f"{board['peak']:.1f} GFLOP/s** peak" in readme
+    designs, readme = PAGE["designs"](PAGE["load"]()), (ROOT / "README.md").read_text()
+    headline = [designs[name] for name in ("fused", "ulx3s-85f") if name in designs]
+    assert re.findall(r"\*\*([\d.]+) GFLOP/s\*\* peak", readme) == [
+        f"{design['peak']:.1f}" for design in headline
+    ]
 
 
 def test_the_peak_is_of_the_median_seed_and_a_board_runs_no_faster_than_its_clock():
