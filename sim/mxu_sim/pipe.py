@@ -28,6 +28,7 @@ class _Kind(enum.IntEnum):
     WRITE = 1
     RUN = 2
     SETTINGS = 3
+    RESET = 4
 
 
 class Trouble(NamedTuple):
@@ -56,7 +57,7 @@ class Simulator:
     """A running simulation, which is reset once and keeps its state from program to program.
 
     Attributes:
-        cycle: Cycles since the reset.
+        cycle: Cycles since the simulation began.
         events: The trace so far, in core.cpp's form.
     """
 
@@ -84,6 +85,10 @@ class Simulator:
     def run(self, cycles: int, *, traced: bool) -> None:
         """Or fewer, if `irq` rises. Tracing stays as it is set here."""
         self._ask(_Kind.RUN, cycles, traced)
+
+    def reset(self) -> None:
+        """One cycle of `aresetn`, for the core and its memory. `cycle` counts on."""
+        self._ask(_Kind.RESET)
 
     def set_memory(self, bytes_per_cycle: float, latency: int, trouble: Trouble) -> None:
         stalls, bad, silent = trouble

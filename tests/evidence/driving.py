@@ -1,7 +1,5 @@
 """Driving an `rtl` target in ways that its driver never would."""
 
-import enum
-
 import numpy as np
 
 from mxu._isa.registers import PAGE_BYTES, Control, Register
@@ -9,12 +7,6 @@ from mxu._runtime.target import Job
 from mxu.isa import Begin, End, encode
 
 PAGE_WORDS = PAGE_BYTES // 2
-
-
-class _Request(enum.IntEnum):
-    """Of core.cpp, beyond those that the device makes."""
-
-    RESET = 4
 
 
 def program(*body):
@@ -46,7 +38,7 @@ def finish_within(target, cycles):
 
 
 def reset(target):
-    """One cycle of `aresetn`, for the core and its memory."""
-    target.simulator._ask(_Request.RESET)
+    """Reset the core and its memory, and let the core interrupt again."""
+    target.simulator.reset()
     assert target.read_registers(Register.INTERRUPT_ENABLE.address, 1) == [0]
     target._set(INTERRUPT_ENABLE=1)
