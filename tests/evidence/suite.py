@@ -71,11 +71,11 @@ def _cases(mark):
     return [dict(zip(names, case, strict=True)) for case in values]
 
 
-def build(sources, flags=()):
+def build(sources, flags=(), config=SMALL):
     """The `rtl` device's simulator, around these sources."""
     files = resources.files("mxu_sim")
     harness = {name: files.joinpath(name).read_text() for name in ("core.cpp", "axi_memory.h")}
-    flags = [*flags, "-CFLAGS", f"-DBUS_BITS={SMALL.bus_bits}"]
+    flags = [*flags, "-CFLAGS", f"-DBUS_BITS={config.bus_bits}"]
     tool = toolchain.require(toolchain.VERILATOR)
     return verilator.build(tool, AxiCore.module_name, sources | harness, flags)
 

@@ -82,14 +82,18 @@ def test_a_billion_random_products(config):
     assert check_random_products(config, rounds) >= share * config.rows * config.cols
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("config", CONFIGS, ids=str)
-def test_ten_thousand_random_programs(config):
+def assert_programs_on(config, seeds):
+    """On one core from its power-on, with no reset between them."""
     with mxu.open("rtl", config, memory=WINDOW) as device:
 
         def stalled(config, stall_percent, memory):
             target_of(device).make_trouble(Trouble(stall_percent))
             return device
 
-        seeds = range(2000, 2000 + PROGRAMS // len(CONFIGS))
         assert len(assert_random_programs(stalled, config, seeds)) == 5
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("config", CONFIGS, ids=str)
+def test_ten_thousand_random_programs(config):
+    assert_programs_on(config, range(2000, 2000 + PROGRAMS // len(CONFIGS)))

@@ -92,7 +92,7 @@ class Matrix(Block):
         row = line.data
         if pieces > 1:
             first_half = Signal.like(line.data, reset_less=True)
-            with m.If(~line.whole):
+            with m.If(lines.valid & ~line.whole):
                 m.d.sync += first_half.eq(line.data)
             row = Cat(first_half, line.data)[: 2 * self.config.cols * WORD_BITS]
         copies = Nest(m, "c_copies", lines.valid & line.whole, initial.ready, copy=(line.copies, 1))
