@@ -15,7 +15,7 @@ from cases import bits
 from cores import ODD, SMALL
 from evidence import suite
 from evidence.test_campaign import assert_programs_on
-from mxu import Config, golden
+from mxu import golden
 from mxu._formats import bf16_bits
 from mxu.isa import Cause, assemble
 from mxu_hw.core.axi import AxiCore
