@@ -124,7 +124,7 @@ def test_no_output_is_unknown_when_everything_starts_so(
 
 
 class Operators(Block):
-    """Each operator, on each mix of signs, widths and constants, and a one-hot multiplexer."""
+    """Each operator, on each mix of signs, widths and constants, a one-hot choice, and no bits."""
 
     def __init__(self):
         self._inputs = a, b, c, d = Signal(5), Signal(signed(4)), Signal(1), Signal(signed(2))
@@ -138,7 +138,8 @@ class Operators(Block):
         super().__init__({"x": In(12), "y": Out(width), "chosen": Out(5)})
 
     def build(self, m):
-        m.d.comb += [Cat(self._inputs).eq(self.x), self.y.eq(Cat(self._values))]
+        empty = Signal(0)
+        m.d.comb += [Cat(self._inputs).eq(self.x), self.y.eq(Cat(empty, self._values))]
         with m.Switch(self.x[-2:]):
             for n in range(3):
                 with m.Case(n):
@@ -148,7 +149,8 @@ class Operators(Block):
 def test_the_clean_up_is_proved_to_change_no_operator(tmp_path):
     before = to_verilog(Operators())
     after = prefixed(cleaned(before), "clean_")
-    assert "casez" in before and "casez" not in after
+    for text in "casez", "[-1:0]":
+        assert text in before and text not in after
     (tmp_path / "before.v").write_text(before)
     (tmp_path / "after.v").write_text(after)
     script = (

@@ -22,6 +22,7 @@ _MODULE = re.compile(r"(?ms)^module (\w+)\(.*?^endmodule\n")
 _PARAMETERS = r"#\(\n(?:    .*\n)*  \) "
 _INSTANCE = re.compile(rf"(?m)^  (?P<module>\w+) (?:{_PARAMETERS})?(?P<name>{NAME}) \($")
 _HINT = re.compile(r"(?m)\(\* full_case = \S+ \*\) |^  \(\* init = .*\*\)\n")
+_EMPTY = re.compile(rf"(?m)^  wire \[-1:0\] {NAME};\n")  # A signal of no bits, which nothing reads.
 _REGISTER = re.compile(rf"(?m)^(  reg (?:signed )?(?:\[\d+:0\] )?({NAME})) = (.*);$")
 _CONTENTS = re.compile(rf"(?m)^  initial begin\n    ({NAME})\[.*\n(?:    .*\n)*  end\n")
 _ONE_HOT = re.compile(r"(?m)^    casez \(s\)$|^      \d+'b\?*1(\?*):$")
@@ -29,7 +30,8 @@ _ONE_HOT = re.compile(r"(?m)^    casez \(s\)$|^      \d+'b\?*1(\?*):$")
 
 def cleaned(verilog: str) -> str:
     """The same logic, with its widths spelt out, its initial values optional, and `WAIVERS`."""
-    modules = {module[1]: _HINT.sub("", module[0]) for module in _MODULE.finditer(verilog)}
+    verilog = _EMPTY.sub("", _HINT.sub("", verilog))
+    modules = {module[1]: module[0] for module in _MODULE.finditer(verilog)}
     signals = {name: signal_widths(text) for name, text in modules.items()}
 
     def apart(instance: re.Match[str]) -> str:
