@@ -82,10 +82,12 @@ class Netlist:
 
     def commands(self, mutant, options=""):
         """For each module that has the mutant's bit, the yosys command that plants it there."""
+        # The unit on its own is built by the same code as the core's bare one.
+        alike = self.cells.get(mutant.cell) or self.cells.get(mutant.cell.removeprefix("bare_"), [])
         return {
             module: f"mutate -mode {mutant.mode} -module {module} -cell {cell} "
             f"-port {mutant.pin} -portbit {mutant.bit} {options}"
-            for module, cell, pins in self.cells.get(mutant.cell, [])
+            for module, cell, pins in alike
             if mutant.bit < len(pins[mutant.pin])
         }
 

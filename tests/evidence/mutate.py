@@ -38,6 +38,7 @@ _SUBJECTS = {
     "vector_operations": _VECTOR,
     "large_counts": f"{_ADDRESSES}|row_total|counters|unit|fifo",
     "ranges_are|fault_is_precise|each_bit_of_each": "operands|sequencer",
+    "only_the_ticket": "queues",
     "loop": "sequencer|fetch|counters",
     "window_of_any": "operands|fetch|port|core|registers",
     "watchdog": "core|registers|counters",
@@ -69,18 +70,18 @@ class Campaign:
     def judge(self, number):
         """What became of mutant `number`, counted from 1: a verdict, and the reason."""
         mutant = self.mutants[number - 1]
-        block, why = mutant.cell.partition(":")[0], equivalence.argued(mutant)
+        block = mutant.cell.partition(":")[0]
         first, *rest = self._cycles
         checks = [first, *sorted(rest, key=lambda check: self._order(check, block))]
         for check in checks:
-            if self._cycles[check] > _SHORT and (why or not _suits(check, block)):
+            if self._cycles[check] > _SHORT and not _suits(check, block):
                 continue
             if failure := self._check(number, check)[0]:
                 return "caught", f"{check.name}: {failure}"
-        if why:
-            return "argued equivalent", why
         if self._proved(number):
             return "proved equivalent", ""
+        if why := equivalence.argued(mutant):
+            return "argued equivalent", why
         # The smallest bench that holds the mutant's block.
         bench = next(name for name in BENCHES if self._netlist(name).commands(mutant))
         if failure := self._bench(0, bench):

@@ -48,8 +48,9 @@ def refuses(target, address, value=None):
 def test_each_register_holds_its_own_bits_and_refuses_the_others(rtl):
     target = target_of(rtl(SMALL, 0, WINDOW))
     reset(target)
-    held = dict.fromkeys(HOLDS, 0) | {Register.PATIENCE: DEFAULT_PATIENCE}
-    held[Register.INTERRUPT_ENABLE] = 1
+    fresh = dict.fromkeys(HOLDS, 0) | {Register.PATIENCE: DEFAULT_PATIENCE}
+    fresh[Register.INTERRUPT_ENABLE] = 1
+    held = dict(fresh)
     for register, mask in HOLDS.items():
         for value in *(1 << bit for bit in range(32)), 0, mask:
             assert {each: get(target, each) for each in HOLDS} == held
@@ -59,6 +60,7 @@ def test_each_register_holds_its_own_bits_and_refuses_the_others(rtl):
         assert refuses(target, Register.INTERRUPT.address, 1 << bit)
         assert refuses(target, Register.CONTROL.address, 1 << bit) == (bit > 1)
     reset(target)
+    assert {each: get(target, each) for each in HOLDS} == fresh
 
 
 def test_only_registers_answer(rtl):
@@ -177,6 +179,7 @@ def test_short_rows_follow_each_other_with_no_gap(rtl, body, step, cycles):
         ("stall_weights", "matmul y=bank2 a=0 w=bank1 m=1 k=4 n={n}", 0.4),
         ("stall_hazard", "matmul y=bank2 a=0 w=bank1 m=1 k={n} n=4", 0.5),
         ("stall_empty", "loop count={n}\nnext", 1),
+        ("stall_empty", 3 * f"{BUSY['matrix'][0].format(n=100)}\n" + "loop count={n}\nnext", 1),
         ("bank_conflicts", "vector y=bank2 a=0 b=2048 cols={n} operation=add", 0.4),
     ],
 )
@@ -210,6 +213,30 @@ def test_a_row_waits_for_its_accumulator_no_longer_than_it_must(rtl, m):
     assert gained["stall_hazard"] == 16 * (ACCUMULATOR_SPACING - m)
 
 
+@pytest.mark.parametrize("written", [8, SMALL.accumulator_depth - 4])
+def test_a_later_row_of_a_matmul_waits_only_for_an_accumulator_that_it_reads(rtl, written):
+    """Four rows store from `written` on. The next matmul starts `lead` accumulators below."""
+
+    def matmul(first, m, start):
+        where = f"accumulator={first} start={start} finish=accumulator"
+        return f"matmul a=0 w=bank1 m={m} k=4 n=4 {where}"
+
+    def stalls(lead, m):
+        backlog = matmul(100, 200, "nothing")  # The others queue up behind it.
+        pair = matmul(written, 4, "nothing"), matmul(written - lead, m, "accumulator")
+        return counted(rtl, "\n".join([backlog, *pair, matmul(100, 4, "nothing")]))["stall_hazard"]
+
+    for lead in range(1, ACCUMULATOR_SPACING - 3):
+        assert stalls(lead, lead + 4) == ACCUMULATOR_SPACING - 4 - lead
+        assert stalls(lead, lead) == 0
+
+
+def test_a_cached_instruction_takes_three_cycles(rtl):
+    bodies = ("loop count={n}\n" + "begin\n" * count + "next" for count in (1, 3))
+    short, long = (growth(rtl, body, 16)["cycles"] for body in bodies)
+    assert long - short == 16 * 2 * 3
+
+
 def test_the_memorys_latency_is_counted_as_waiting(rtl):
     body = "load scratchpad=0 memory=4096 words=1\nstore scratchpad=0 memory=0 words=1 wait_load=0"
     slow, fast = counted(rtl, body, Memory()), counted(rtl, body)
@@ -219,7 +246,7 @@ def test_the_memorys_latency_is_counted_as_waiting(rtl):
     assert gained == thrice | {"fetch_wait": once}
 
 
-@pytest.mark.parametrize("patience", [200, 4097, 70_000])
+@pytest.mark.parametrize("patience", [*(1 << n for n in range(10)), 200, 4097, 70_000])
 def test_the_watchdog_waits_as_long_as_it_is_told(rtl, patience):
     target = target_of(rtl(SMALL, 0, WINDOW))
     target._set(PATIENCE=patience)
@@ -292,3 +319,32 @@ def test_a_wait_holds_alike_from_every_place_in_a_full_queue(rtl, waiter, slow):
     spans = target.execute(Job(16384, code, traced=True, max_cycles=10**6)).spans
     (gap,) = {spans[waiter][number][0] - spans[slow][named][1] for named, number in waits}
     assert 0 < gap < 8
+
+
+@pytest.mark.parametrize("slow", Queue)
+@pytest.mark.parametrize("waiter", Queue)
+def test_only_the_ticket_that_a_wait_names_ends_it(rtl, waiter, slow):
+    """A third queue holds up the job before the named one, so that both finish during the wait."""
+    third = next(queue for queue in reversed(Queue) if queue not in (waiter, slow))
+    target = target_of(rtl(SMALL, 0, WINDOW))
+
+    def job(queue, steps=0, **waits):
+        body, step = BUSY[queue.name.lower()]
+        waits = (f"wait_{name.lower()}={distance}" for name, distance in waits.items())
+        return assemble(" ".join([body.format(n=max(1, int(step * steps))), *waits]))
+
+    begin, end = assemble("begin"), assemble("end")
+    pair = job(third, 1) + job(slow, **{third.name: 0}) + job(slow, 1 / 8)
+    for place in range(QUEUE_DEPTH):
+        # At each place in the waiter's queue, each bit of the ticket takes both values.
+        if waiter is slow:
+            cases = [((place - 1 - distance) % QUEUE_DEPTH, distance) for distance in (0, 1, 2, 4)]
+        else:
+            cases = [(place, 0), (QUEUE_DEPTH - 1 - place, 0)]
+        for ticket, distance in cases:
+            earlier = (ticket - 1) % QUEUE_DEPTH
+            code = begin + job(waiter) * place * (waiter is not slow) + job(slow) * earlier + pair
+            code += job(slow) * distance + job(waiter, **{slow.name: distance}) + end
+            target.write(16384, np.frombuffer(code, "<u2"))
+            spans = target.execute(Job(16384, code, traced=True, max_cycles=10**5)).spans
+            assert spans[waiter][-1][0] > spans[slow][earlier + 1][1], (place, ticket)

@@ -165,9 +165,9 @@ def assert_like_the_model(rtl, code, memory=WINDOW):
 FILL = f"begin\nload scratchpad=0 memory=0 words={BANK}\n"
 FILL += "load scratchpad=bank1 memory=8200 words=16\n"
 LARGE = {
-    "rows of a store": "store scratchpad=5 memory=9000 words=1 rows=33000",
-    "planes of a load": "load scratchpad=bank2 memory=9 words=1 planes=33000",
-    "rows of a vector": "vector y=bank2 a=0 rows=33000 cols=1 operation=copy",
+    "rows of a store": "store scratchpad=5 memory=9000 words=1 rows=65535",
+    "planes of a load": "load scratchpad=bank2 memory=9 words=1 planes=65535",
+    "rows of a vector": "vector y=bank2 a=0 rows=65535 cols=1 operation=copy",
     "one long row": "vector y=bank2 a=1 a_spread=per_row cols=65535 operation=row_sum",
     "m": "matmul y=bank2 y_stride=16 a=0 a_stride=16 w=bank1 m=512 k=4 n=4",
     "k": "matmul y=bank2 a=0 w=bank1 m=1 k=8191 n=1",
@@ -175,6 +175,10 @@ LARGE = {
     "a wide transpose": f"transpose y=bank2 y_stride=1 a=0 rows=1 cols={BANK}",
     "a tall transpose": f"transpose y=bank2 a=0 a_stride=1 rows={BANK} cols=1",
     "wide strides": "transpose y=bank2 y_stride=2730 a=0 a_stride=5461 rows=2 cols=4",
+    "two long rows": "vector y=bank2 y_stride=4095 y_format=bf16 a=0 a_stride=4096 a_format=bf16 "
+    "rows=2 cols=4095 operation=copy",
+    "n, twice over": "matmul y=bank2 a=bank1 w=0 w_stride=1024 m=1 k=5 n=2047",
+    "two strips of a transpose": "transpose y=bank2 y_stride=5 a=0 a_stride=1024 rows=5 cols=1023",
     "a long vector": f"vector y=bank2 y_format=bf16 a=0 a_format=bf16 cols={BANK} operation=exp",
 }
 
@@ -206,6 +210,14 @@ def test_an_accumulator_may_be_read_at_any_distance_from_its_write(rtl):
 def test_results_wait_while_a_load_has_their_bank(rtl, work):
     text = f"{FILL}load scratchpad=bank2+4096 memory=1 memory_stride=70 words=64 rows=20\n{work}\n"
     text += "store scratchpad=bank2 memory=20000 words=690 wait_vector=0\nend"
+    assert_like_the_model(rtl, assemble(text))
+
+
+def test_a_vector_is_not_finished_while_its_only_write_waits_for_a_bank(rtl):
+    text = f"""{FILL}load scratchpad=bank1+4096 memory=0 words=1024
+        vector y=bank1 a=0 cols=2 operation=copy wait_load=1
+        store scratchpad=bank1 memory=20000 words=4 wait_vector=0
+        end"""
     assert_like_the_model(rtl, assemble(text))
 
 

@@ -188,8 +188,14 @@ async def misuse_is_reported(dut: Any) -> None:
     last = CONFIG.accumulator_depth - 1
     c = np.zeros((1, COLS), np.uint32)
     with_c = encode(0, Start.INITIAL, Finish.ACCUMULATOR)
+
+    def with_each_bit(field: str, least: int = 0) -> list[Tile]:
+        values = (1 << n for n in range(layout[field].width))
+        return [replace(plain, command=v << layout[field].offset) for v in values if v >= least]
+
     misuses = [
-        ("command", [replace(plain, command=1 << layout["reserved"].offset)]),
+        *(("command", [tile]) for tile in with_each_bit("reserved")),
+        *(("address", [tile]) for tile in with_each_bit("address", last + 1)),
         ("command", [replace(plain, command=3 << layout["start"].offset)]),
         ("command", [replace(plain, command=3 << layout["finish"].offset)]),
         ("address", [replace(plain, command=last, activations=ones(2, ROWS))]),
