@@ -47,14 +47,18 @@ class Fp32Adder(Pipelined):
         small, alone = p.small.shift_left(_GUARD_BITS - 1), p.alone | p.special
         aligned, sticky = align(p, small, Const(0), range(1, _DISTANCE_BITS))
         addend = Cat(aligned, 0) ^ p.subtract.replicate(len(aligned) + 1)
-        p.stage(addend=Mux(alone, 0, addend), sticky=~alone & sticky)
+        p.stage(addend=Mux(alone, 0, addend), exact=alone | ~sticky)
 
-        # The last level of the shifter is inside the adder.
+        # The last level of the shifter is inside the adder. Two places below the sum stop the
+        # carry of a negation if anything has fallen off, before that level or in it.
         by_one, inverted = p.distance[0], p.addend[-1]
-        sticky = p.wire("sticky", p.sticky | by_one & (p.addend[0] ^ inverted))
-        addends = [Cat(p.addend, inverted), Cat(p.addend[1:], inverted, inverted)]
-        large = Cat(p.large, 1).shift_left(_GUARD_BITS)
-        total = plus_either(p, "sum", addends, select=by_one, x=large, carry=inverted & ~sticky)
+        addends = [
+            Cat(p.exact, inverted, p.addend, inverted),
+            Cat(p.exact, p.addend, inverted, inverted),
+        ]
+        large = Cat(p.large, 1).shift_left(_GUARD_BITS + 2)
+        total = plus_either(p, "sum", addends, select=by_one, x=large, carry=inverted)[2:]
+        sticky = ~p.exact | by_one & (p.addend[0] ^ inverted)
         p.stage(digits=total[:-1], negative=total[-1], sticky=sticky)
 
         round_to_fp32(p, is_sum=True)

@@ -6,7 +6,7 @@ from amaranth import Cat, Const, Mux, Value
 from amaranth.hdl import ShapeLike
 from amaranth.lib.wiring import In, Out
 
-from mxu_hw.adders import minus
+from mxu_hw.adders import Adder, minus
 from mxu_hw.arithmetic.chains import plus_either
 from mxu_hw.arithmetic.formats import SPECIAL_EXPONENT, Bf16, Fp32, width
 from mxu_hw.layout import pack
@@ -35,17 +35,17 @@ def round_to_fp32(p: Pipeline, *, is_sum: bool = False, most_shift: int | None =
     """
     _normalise(p, most_shift or len(p.digits))
 
-    up, another, under = p.up, Const(0), p.exponent[-1]
+    # The last shift is inside the adder. The exponent is one short until the leading one is added.
+    exponent, under = p.exponent[:_EXPONENT_BITS], p.exponent[-1]
+    magnitudes = [Cat(p.window[1:], exponent), Cat(p.window[:-1], exponent)]
+    increment = Cat(p.whole_ulp, Const(0, _FRACTION_BITS - 1), 1)
     if not is_sum:
         # One binade under the normal range, IEEE 754 rounds a bit higher up. The result is then
-        # normal only if its fraction is all ones, so that an increment carries into the exponent.
-        up, another = up | under, under & p.whole_ulp
-
-    # The last shift is inside the adder. The exponent is one short until the leading one is added.
-    exponent = p.exponent[:_EXPONENT_BITS]
-    magnitudes = [Cat(p.window[1:], exponent), Cat(p.window[:-1], exponent)]
-    leading_one = Cat(another, Const(0, _FRACTION_BITS - 1), 1)
-    rounded = plus_either(p, "rounded", magnitudes, select=p.by_1, x=leading_one, carry=up)
+        # normal only if its fraction is all ones, so it is always rounded up: a place below the
+        # others makes the carry.
+        magnitudes, increment = [Cat(under, each) for each in magnitudes], Cat(1, increment)
+    total = plus_either(p, "rounded", magnitudes, select=p.by_1, x=increment, carry=p.up)
+    rounded = total[-_FRACTION_BITS - _EXPONENT_BITS :]
     overflow = ~p.zero & ~under & (exponent[1:].all() | p.exponent[_EXPONENT_BITS:-1].any())
     infinite = overflow if is_sum else overflow | p.special
     fraction = Mux(p.zero | under | infinite, 0, rounded[:_FRACTION_BITS])
@@ -64,7 +64,8 @@ def _normalise(p: Pipeline, most_shift: int) -> None:
     """Add the stages that shift out leading sign digits, in steps of half the size each time.
 
     The last step is only decided: the fraction is the low bits of `p.window` if `p.by_1`, and
-    otherwise its high bits. The true magnitude may be as much as a `p.whole_ulp` above that.
+    otherwise its high bits. The true magnitude is a `p.whole_ulp` above that, or less than one,
+    and then `p.up` says which way it rounds.
     """
 
     def leads(digits: Value, count: int) -> Value:
@@ -102,8 +103,8 @@ def _normalise(p: Pipeline, most_shift: int) -> None:
     p.stage(
         window=window,
         by_1=by_1,
-        up=Mux(half & ~sticky, odd, half ^ p.negative),
-        whole_ulp=p.negative & ~half & ~sticky,
+        up=Mux(sticky, half ^ p.negative, half & odd),
+        whole_ulp=p.negative & ~(half | sticky),
         exponent=minus(p, "exponent", exponent, shift),
         sign=Mux(p.special, p.sign, (p.sign ^ p.negative) & ~zero),
         zero=zero,
@@ -141,6 +142,10 @@ class Bf16Rounder(Pipelined):
         self.pipeline = p = Pipeline()
 
         low, high = self.x.magnitude[: -width(Bf16) + 1], self.x.magnitude[-width(Bf16) + 1 :]
-        up = self.enable & low[-1] & (low[:-1].any() | high[0])
-        p.stage(y=Cat(Mux(self.enable, 0, low), (high + up)[: len(high)], self.x.sign))
+        # Half an ulp rounds up if any of these is set. Ones added to them make the carry an OR.
+        beyond = Cat(low[:-1], high[0])
+        any_four = Cat(beyond[n : n + 4].any() for n in range(0, len(beyond), 4))
+        digits, ones = Cat(any_four, self.enable & low[-1], high), (1 << len(any_four)) - 1
+        rounded = p.part("increment", Adder(len(digits)), x=digits, y=ones).total[-len(high) :]
+        p.stage(y=Cat(Mux(self.enable, 0, low), rounded, self.x.sign))
         p.drive(self.y, p.y)

@@ -1,10 +1,10 @@
 """The whole array in each arithmetic: slots in, fp32 tile sums out."""
 
-from amaranth import Module
+from amaranth import Cat, Module
 from amaranth.lib.wiring import In, Out
 
 from mxu import Config
-from mxu_hw.arithmetic.formats import Fp32
+from mxu_hw.arithmetic.formats import Fp32, width
 from mxu_hw.arithmetic.normaliser import Normaliser
 from mxu_hw.array.fused_pe import ScalePE, SumPE
 from mxu_hw.array.grid import Grid, slot
@@ -67,6 +67,7 @@ class FusedArray(Array):
         sums = add(m, "sum_grid", self._sums)
         m.d.comb += [scales.slot.eq(self.slot), sums.slot.eq(self.slot)]
 
+        results = []
         for col in range(self.config.cols):
             scale = taps(m, f"scale_{col}", scales.south[col], _RETURN_CYCLES)[-1]
             m.d.comb += [scales.north[col].eq(0), sums.north[col].scale.eq(scale)]
@@ -77,9 +78,18 @@ class FusedArray(Array):
                 late = taps(m, f"foot_{col}_{field}", foot[field], self._sum_pe.lead)[-1]
                 m.d.comb += normaliser.x[field].eq(late)
             m.d.comb += normaliser.x.partial_sum.eq(foot.partial_sum)
+            results.append(normaliser.y)
 
-            early = col - col // self._sum_pe.abreast  # A wave crosses a pair in one cycle.
-            m.d.comb += self.sums[col].eq(delayed(m, f"sum_{col}", normaliser.y, early))
+        # A wave crosses a pair in one cycle, so its sums are early. They wait in one delay line.
+        abreast = self._sum_pe.abreast
+        for col in range(0, self.config.cols, abreast):
+            late = delayed(
+                m, f"sums_{col}", Cat(results[col : col + abreast]), col - col // abreast
+            )
+            for n, port in enumerate(self.sums[col : col + abreast]):
+                m.d.comb += port.eq(
+                    delayed(m, f"sum_{col + n}", late.word_select(n, width(Fp32)), n)
+                )
 
 
 def make_array(config: Config) -> Array:
