@@ -42,6 +42,8 @@ class Wires:
     fanout: Reals
     direct: Flags
     """From a LUT to a flip-flop's data. That takes no wire at all if they sit side by side."""
+    pins: list[tuple[str, str]]
+    """The cell and the pin at which it ends."""
 
     @cached_property
     def share(self) -> Reals:
@@ -154,6 +156,7 @@ def _graph(cells: dict[str, Cell], number: dict[str, int]) -> tuple[Wires, Arcs]
     node = {net: n for n, net in enumerate(drivers, start=1)}
     wires: list[tuple[int, int, int, bool]] = []
     arcs: list[tuple[int, int, int, int, float]] = []
+    pins: list[tuple[str, str]] = []
     for name, cell in cells.items():
         nets = {p: bits[0] for p, bits in cell["connections"].items() if bits and bits[0] in node}
         wire_to: dict[str | None, int] = {}
@@ -163,6 +166,7 @@ def _graph(cells: dict[str, Cell], number: dict[str, int]) -> tuple[Wires, Arcs]
                 direct = cell["type"] == "TRELLIS_FF" and pin in ("DI", "M") and source_pin == "F"
                 wire_to[pin] = len(wires)
                 wires.append((source, number[name], node[net], direct))
+                pins.append((name, pin))
         ends: dict[str | None, int] = {None: 0} | {pin: node[net] for pin, net in nets.items()}
         arcs += [
             (ends[start], ends[end], wire_to.get(start, -1), number[name], delay)
@@ -172,7 +176,8 @@ def _graph(cells: dict[str, Cell], number: dict[str, int]) -> tuple[Wires, Arcs]
     source, sink, net_of, is_direct = np.array(wires, np.int32).T.copy()
     table = np.array(arcs).T
     start_node, end_node, wire, owner = table[:4].astype(np.int32, order="C")
+    fanout = np.bincount(net_of)[net_of].astype(float)
     return (
-        Wires(source, sink, np.bincount(net_of)[net_of].astype(float), is_direct.astype(bool)),
+        Wires(source, sink, fanout, is_direct.astype(bool), pins),
         Arcs(start_node, end_node, wire, owner, table[4].copy()),
     )

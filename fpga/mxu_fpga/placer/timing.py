@@ -37,11 +37,14 @@ class Timing:
         weights: Reals = self._plain + self._urgency
         return weights
 
+    def longest_paths(self, delay: Reals) -> Reals:
+        """Through each wire, if the wires take exactly these times."""
+        return _longest_paths(*self._arcs, np.append(delay, 0.0), self._nodes)[:-1]
+
     def update(self, delay: Reals) -> None:
         """Take the delay of each wire, without its load. A direct connection has 0."""
         self.delay = delay
-        loaded = np.append(delay + self._load * (delay > 0), 0.0)
-        self.through = _longest_paths(*self._arcs, loaded, self._nodes)[:-1]
+        self.through = self.longest_paths(delay + self._load * (delay > 0))
         self.period = float(self.through.max())
         critical = max(float(np.quantile(self.through[::7], 1 - _CRITICAL_SHARE)), 1.0)
         excess = (self.through - critical) / (_STEEPNESS * critical)

@@ -1,0 +1,61 @@
+"""Routing a placed netlist, and writing each net's wires into it as nextpnr reads them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mxu_fpga.placer import design, die
+from mxu_fpga.placer.die import Integers, Reals
+from mxu_fpga.placer.timing import Timing
+from mxu_fpga.router import fabric, nets
+from mxu_fpga.router.database import Database
+from mxu_fpga.router.forest import Forest
+from mxu_fpga.router.negotiation import negotiate
+from mxu_fpga.router.search import NONE
+
+_WEAK = 1  # nextpnr may move a wire that is bound so, to make way for what is left to it.
+
+
+def route(module: dict[str, Any], device: str, speed: int) -> float:
+    """Give the nets of a placed module their ROUTING attribute. Returns the period, in ns."""
+    database = Database(device)
+    graph = fabric.build(database, die.load(device), speed)
+    wanted, numbers, pins = nets.read(module["cells"], database)
+    longest = _timer(design.read(module["cells"]), pins)
+    found = negotiate(graph, wanted, longest)
+    _write(module, database, found, numbers)
+    return float(longest(found.delays).max())
+
+
+def _timer(netlist: design.Design, pins: list[tuple[str, str]]) -> Callable[[Reals], Reals]:
+    """A function from the delay to each sink to the longest path through it."""
+    timing, number = Timing(netlist), {pin: n for n, pin in enumerate(pins)}
+    sinks = np.array([number.get(pin, NONE) for pin in netlist.wires.pins])
+
+    def longest(delays: Reals) -> Reals:
+        through = np.zeros(len(delays) + 1)
+        through[sinks] = timing.longest_paths(np.append(delays, 0.0)[sinks])
+        return through[:-1]
+
+    return longest
+
+
+def _write(module: dict[str, Any], database: Database, trees: Forest, numbers: list[int]) -> None:
+    wires, parents = trees.nodes["wire"], trees.nodes["parent"]
+    before = np.where(parents == NONE, wires, wires[parents])
+    names, name_of = database.names
+    y, x = np.divmod(database.places(before, wires), database.grid.width)
+
+    def described(ends: Integers) -> list[str]:
+        there_y, there_x = np.divmod(database.tile[ends], database.grid.width)
+        columns = ((there_x - x).tolist(), (there_y - y).tolist(), name_of[ends].tolist())
+        return [f"{east}_{south}_{names[name]}" for east, south, name in zip(*columns, strict=True)]
+
+    switches = zip(x.tolist(), y.tolist(), described(before), described(wires), strict=True)
+    entries = [f";X{x}/Y{y}/{source}->{sink};{_WEAK}" for x, y, source, sink in switches]
+    named = {net["bits"][0]: net for net in module["netnames"].values() if net["bits"]}
+    for number, (root, end) in zip(numbers, trees.span.tolist(), strict=True):
+        row, column = divmod(int(database.tile[wires[root]]), database.grid.width)
+        source = f"X{column}/Y{row}/{names[name_of[wires[root]]]};;{_WEAK}"
+        named[number]["attributes"]["ROUTING"] = ";".join([source, *entries[root + 1 : end]])
