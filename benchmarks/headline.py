@@ -35,7 +35,7 @@ from mxu_hw.verilog import to_verilog
 Figure = dict[str, Any]
 
 BUILD = headline_page.ROOT / "build" / "bench"
-UNITS = {"fused": Config(16, 16), "ieee": Config(12, 11, "ieee")}
+UNITS = {"fused": Config(16, 16), "ieee": Config(12, 12, "ieee")}
 TARGET_MHZ = 125
 SEEDS = 1, 2, 3
 FLAGSHIP, SIDE = "ulx3s-85f", 1024

@@ -5,8 +5,12 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+widened = cast(Callable[[Any], int], np.int64)
+"""In compiled code, `int` would leave a narrow or unsigned integer as it is."""
 
 
 def inlined(function: _Function) -> _Function:

@@ -19,7 +19,7 @@ from mxu_fpga.families import ECP5
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     board_options.add_board(parser)
     board_options.add_folder(parser)
-    parser.add_argument("--mhz", type=options.whole_number(1, 400), help="the clock (the board's)")
+    parser.add_argument("--mhz", type=options.megahertz, help="the clock (the board's)")
     parser.add_argument(
         "--baud", type=options.whole_number(300, 12_000_000), help="of the link (3000000)"
     )
@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
     board, folder = board_named(args.board), board_options.folder_from(args)
     preset = replace(
         board.preset,
-        clock_hz=args.mhz * 10**6 if args.mhz else board.preset.clock_hz,
+        clock_hz=round(args.mhz * 1e6) if args.mhz else board.preset.clock_hz,
         baud=args.baud or board.preset.baud,
     )
     board = replace(board, preset=preset, seed=board.seed if args.seed is None else args.seed)

@@ -1,6 +1,7 @@
 """Flags that several commands share."""
 
 import argparse
+import re
 from collections.abc import Callable
 from dataclasses import fields, replace
 from typing import Any
@@ -65,6 +66,13 @@ def whole_number(low: int, high: int) -> Callable[[str], int]:
 
 
 seed = whole_number(0, 2**31 - 1)
+
+
+def megahertz(text: str) -> float:
+    """An argparse type."""
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?", text) or not 1 <= float(text) <= 500:
+        raise argparse.ArgumentTypeError(f"must be a number from 1 to 500, not {text!r}")
+    return float(text)
 
 
 def slug(config: Config) -> str:

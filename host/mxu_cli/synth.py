@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--family", choices=FAMILIES, default="ecp5", help="FPGA family (ecp5)")
     parser.add_argument("--pnr", action="store_true", help="also place and route, on an ECP5")
     parser.add_argument(
-        "--mhz", type=options.whole_number(1, 500), default=100, help="target clock of --pnr (100)"
+        "--mhz", type=options.megahertz, default=100, help="target clock of --pnr (100)"
     )
     parser.add_argument("--seed", type=options.seed, default=1, help="placement seed of --pnr (1)")
     parser.add_argument("--inferred", action="store_true", help=INFERRED_HELP)

@@ -8,9 +8,10 @@ from mxu_hw.memory.parts import SDRAM_32MB
 from mxu_hw.system.preset import Preset
 
 
-def _board(name: str, platform: type, megahertz: int, config: Config) -> Board:
+def _board(name: str, platform: type, megahertz: float, config: Config) -> Board:
+    clock_hz = round(megahertz * 1e6)
     return Board(
-        preset=Preset(name=name, config=config, clock_hz=megahertz * 10**6, memory=SDRAM_32MB),
+        preset=Preset(name=name, config=config, clock_hz=clock_hz, memory=SDRAM_32MB),
         platform=platform,
         lights=(("led", 0), ("led", 1), ("led", 2), ("led", 4)),
         reset=("button_fire", 0),
@@ -34,7 +35,7 @@ BOARDS = (
     _board(
         "ulx3s-85f",
         ulx3s.ULX3S_85F_Platform,
-        75,
-        Config(8, 8, accumulator_depth=1024, lanes=1, bus_bits=32, scratchpad_kib=128),
+        112.5,
+        Config(16, 8, accumulator_depth=6144, lanes=1, bus_bits=32, scratchpad_kib=128),
     ),
 )

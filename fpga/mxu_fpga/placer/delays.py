@@ -1,6 +1,6 @@
-"""What the placer expects cells and wires to take, in ns, at speed grade 6.
+"""What the placer and the router expect cells and wires to take, in ns, at speed grade 6.
 
-These only steer it. Every figure that is reported comes from nextpnr, after routing.
+These only steer them. Every figure that is reported comes from nextpnr, after routing.
 """
 
 from typing import Any

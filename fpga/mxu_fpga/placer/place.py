@@ -12,6 +12,7 @@ from mxu_fpga.placer.layout import SLOTS, Layout
 from mxu_fpga.placer.timing import Timing
 
 _MOST_STARTS = 4
+_ROUTABLE = 1.25  # Crowding up to this costs the router little.
 
 
 def place(cells: dict[str, Cell], device: str, seed: int) -> tuple[Design, Layout]:
@@ -32,13 +33,13 @@ def _least_crowded(
 ) -> tuple[Layout, Timing, Reals]:
     """Each start finds another floorplan. Few designs need more than one."""
     starts = []
-    for n in range(_MOST_STARTS):
+    for _ in range(_MOST_STARTS):
         result, timing = layout.empty(netlist, chip), Timing(netlist)
         with counting("placing roughly", spread.STEPS) as advance:
-            wanted = spread.spread(netlist, chip, result, timing, rng, advance, crowded=n > 0)
+            wanted = spread.spread(netlist, chip, result, timing, rng, advance)
         crowding = float(np.quantile(traffic.crowding(netlist.wires, wanted, chip), 0.99))
         starts.append((crowding, (result, timing, wanted)))
-        if crowding <= 1:
+        if crowding <= _ROUTABLE:
             break
     return min(starts, key=lambda start: start[0])[1]
 

@@ -25,7 +25,7 @@ _SOFTNESS = 30.0, 0.7  # A wire shorter than this pulls like a spring, a longer 
 _MOMENTUM = 0.96
 _LOOSEST = 0.72  # A design that leaves room is packed to this share of the slots.
 _FILLER = 4.0  # The size of the unconnected charges that take up the rest.
-_HARD_BLOCK_SIZES = 60.0, 6e3  # The larger keeps them on their sites, so that they shape the rest.
+_HARD_BLOCK_SIZE = 6e3  # It keeps them on their sites, so that they shape the rest.
 _SWELLING = 480, 740  # Between these steps, LUTs swell where the wires crowd.
 _MOST_SWOLLEN = 3.5
 _FULLEST = 0.92
@@ -41,14 +41,8 @@ def spread(
     timing: Timing,
     rng: np.random.Generator,
     advance: Callable[[int], None],
-    *,
-    crowded: bool,
 ) -> Reals:
-    """Put the macros and the hard blocks in `layout`. Returns where each cell would like to be.
-
-    For a `crowded` design, it gives up some speed to make room for the wires.
-    """
-    hard_size = _HARD_BLOCK_SIZES[crowded]
+    """Put the macros and the hard blocks in `layout`. Returns where each cell would like to be."""
     cells, size = len(design.names), np.array([len(die.x), len(die.y)])
     body, offset = np.arange(cells, dtype=np.int32), np.zeros(cells)
     for macro in design.macros:
@@ -77,15 +71,15 @@ def spread(
             if done > 0.4:
                 timing.update(_delays(design, die, _of_cells(place, body, offset)))
             weights = timing.weights[apart]
-        if crowded and step % 16 == 0 and _SWELLING[0] <= step <= _SWELLING[1]:
+        if step % 16 == 0 and _SWELLING[0] <= step <= _SWELLING[1]:
             _swell(design, die, _of_cells(place, body, offset), charges)
         ahead = np.clip(place + _MOMENTUM * speed, 0, reach)
         force, stiffness = _pull(ahead, *ends, shift, weights, softness)
         if step % 16 == 0 and step <= _MACROS_SETTLE:
             wanted = ahead[hard] + force[hard] / np.maximum(stiffness[hard], 1e-9)
             sites = _assign(design.kind[hard], hard, wanted, die, layout)
-        force[hard] += charge * hard_size * (sites - ahead[hard])
-        stiffness[hard] += charge * hard_size
+        force[hard] += charge * _HARD_BLOCK_SIZE * (sites - ahead[hard])
+        stiffness[hard] += charge * _HARD_BLOCK_SIZE
         density = _deposit(ahead, *charges, len(die.x), len(die.y))
         _push(ahead, *charges, density, field.potential(density), charge, force, stiffness)
         moved = np.clip(ahead + free * np.clip(0.6 * force / (stiffness + 1e-12), -2, 2), 0, reach)

@@ -92,7 +92,9 @@ class Database:
         return first
 
     def _read_pins(self, tile: int, site: str) -> dict[str, tuple[int, int]]:
-        sites = self._follow(self._types[tile]) + _SITE * np.arange(self._words[self._types[tile] + 1])
+        sites = self._follow(self._types[tile]) + _SITE * np.arange(
+            self._words[self._types[tile] + 1]
+        )
         (record,) = (at for at in sites.tolist() if self._text(4 * at + self._words[at]) == site)
         names, name_of = self.names
         found = {}

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mxu._native import inlined, native
+from mxu._native import inlined, native, widened
 from mxu_fpga.placer.die import Die, Flags, Integers, Reals
 from mxu_fpga.router import heap
 from mxu_fpga.router.database import DOWN, UP, Database, Switches, unpack
@@ -28,7 +28,7 @@ WIRE = np.dtype(
         ("x", "u1"),
         ("y", "u1"),
         ("shape", "u1"),
-        ("input", "u1"),  # 0 to 3 for A to D of a LUT, on either side of the switches that swap them.
+        ("input", "u1"),  # 0 to 3 for A to D of a LUT, before or after the switches that swap them.
         ("cost", "f4"),  # This and the next three belong to a search.
         ("entered_by", "i4"),  # A timing class.
         ("previous", "i4"),
@@ -84,7 +84,7 @@ def build(database: Database, die: Die, speed: int) -> Fabric:
 def estimate(fabric: Fabric, wire: int, x: int, y: int, urgency: float) -> float:
     """The least cost from a wire to a track that enters the tile at `x` and `y`."""
     here = fabric.wires[wire]
-    east, south = np.int64(here["x"]) - x, np.int64(here["y"]) - y
+    east, south = widened(here["x"]) - x, widened(here["y"]) - y
     column, row = min(max(east, -_REACH), _REACH), min(max(south, -_REACH), _REACH)
     beyond = abs(east - column) + abs(south - row)
     at = np.uint32(column + _REACH), np.uint32(row + _REACH)
@@ -123,7 +123,7 @@ def _fill(
     table: Reals, measure: int, wires: NDArray[Any], up: Switches, delays: Reals, inputs: Integers
 ) -> None:
     """Dijkstra's search, backwards from the tracks that drive `inputs`, which share a tile."""
-    x, y = np.int64(wires[inputs[0]]["x"]), np.int64(wires[inputs[0]]["y"])
+    x, y = widened(wires[inputs[0]]["x"]), widened(wires[inputs[0]]["y"])
     queue = np.zeros(len(wires), np.int64)
     for wire in inputs:
         heap.push(queue, 0.0, wire)

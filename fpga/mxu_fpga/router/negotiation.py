@@ -1,8 +1,9 @@
 """Deciding which net gets which wire, as in PathFinder (McMurchie and Ebeling, 1995).
 
 At first nets may share wires. Sharing then costs more in each round, until the nets that have time
-to spare have gone another way. Meanwhile the sinks on the longest paths grow more urgent, and are
-routed again.
+to spare have gone another way. Meanwhile the sinks that are late grow more urgent, and are routed
+again. The shortest period seen while wires were shared becomes the aim, which yields a little in
+each round, until a routing with no shared wire meets it.
 """
 
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import numpy as np
 
 from mxu import ToolError
 from mxu._progress import counting
-from mxu_fpga.placer.die import Integers, Reals
+from mxu_fpga.placer.die import Flags, Integers, Reals
 from mxu_fpga.router import forest, search
 from mxu_fpga.router.fabric import Fabric
 from mxu_fpga.router.forest import Forest
@@ -19,63 +20,71 @@ from mxu_fpga.router.nets import Nets
 from mxu_fpga.router.search import NONE
 
 _FULL_ROUNDS = 3  # These route every sink.
-_KEEN_ROUNDS = 120  # Until then, late sinks are routed again. After that, only shared wires move.
+_KEEN_ROUNDS = 30  # Until then a share of the sinks counts as late, whatever the period.
+_PATIENT_ROUNDS = 200  # After that, the cost of sharing rises past its usual limit.
 _MOST_ROUNDS = 400
+_LATE_SHARE = 0.003
+_YIELD = 1.0007
 
-_PRESSURE = 0.3, 30.0, 1000.0  # What sharing costs at first, in the keen rounds, and at last.
+_FIRST_PRESSURE, _USUAL_PRESSURE, _MOST_PRESSURE = 0.3, 30.0, 1000.0
 _GROWTH = 1.12
-_HISTORY = 0.25, 0.0  # The rise in a shared wire's price, and more for each unit of pressure.
+_HISTORY = 0.25  # In each round, a shared wire's price rises by this part of its first.
 
-_LATE_SHARE = 0.003  # Of the sinks, the share that is late at any time.
-_NEARLY_LATE = 0.03  # Paths this much shorter keep their urgency.
-_URGENCY = 0.2, 40.0
-_GAIN, _DECAY = 12.0, 0.97
-_CARE = 0.5, 10.0
-_SMALL_NET = 16  # With no more sinks, a net moves whole if one is late.
-_V = 0
+_LEAST_URGENCY, _USUAL_URGENCY = 0.2, 40.0
+_SMALL_NET = 16  # With no more sinks than this, a net moves whole if one is late.
 
 
 def negotiate(fabric: Fabric, nets: Nets, longest: Callable[[Reals], Reals]) -> Forest:
     """`longest` turns the delay to each sink into the longest path through it."""
     room, trees, wires = search.prepare(fabric), forest.empty(nets), fabric.wires
-    first_price, order = wires["price"].copy(), _by_region(fabric, nets)
-    urgency = np.full(len(nets.sink), _URGENCY[0])
-    weights, unwanted = urgency, np.ones(len(nets.sink), bool)
-    pressure, best, shortest = _PRESSURE[0], None, np.inf
-    with counting("routing", _KEEN_ROUNDS) as advance:
+    rise, order = _HISTORY * wires["price"], _by_region(fabric, nets)
+    urgency: Reals = np.full(len(nets.sink), _LEAST_URGENCY)
+    unwanted: Flags = np.ones(len(nets.sink), bool)
+    pressure, best, shortest, hope = _FIRST_PRESSURE, None, np.inf, np.inf
+    with counting("routing", None) as advance:
         for n in range(1, _MOST_ROUNDS + 1):
-            trees = forest.regrown(fabric, room, nets, trees, order, weights, unwanted, pressure)
+            trees = forest.regrown(fabric, room, nets, trees, order, urgency, unwanted, pressure)
             if lost := np.count_nonzero(trees.leaf == NONE):
                 raise ToolError(f"routing failed: no wire leads to {lost:,} of the design's pins")
             used = trees.nodes["wire"]
             shared = np.unique(used[wires["users"][used] > 1])
-            through = longest(trees.delays)
-            if not len(shared) and through.max() < shortest:
-                best, shortest = trees, through.max()
-            if best and n >= _KEEN_ROUNDS and not len(shared):
-                break
+            wires["price"][shared] += rise[shared] * (wires["users"][shared] - 1)
 
-            rise = _HISTORY[0] * (1 + _HISTORY[1] * pressure) * (wires["users"][shared] - 1)
-            wires["price"][shared] += rise * first_price[shared]
-            excess = through / np.quantile(through, 1 - _LATE_SHARE) - 1
-            if _V and (n % 10 == 0 or n < 4): print(n, len(shared), f"{through.max():.3f} {np.quantile(through, 1 - _LATE_SHARE):.3f} {shortest:.3f}", (urgency>2).sum(), unwanted.sum(), flush=True)
+            through = longest(trees.delays)
+            period = float(through.max())
+            if not len(shared) and period < shortest:
+                best, shortest = trees, period
+            if n <= _KEEN_ROUNDS:
+                hope, aim = min(hope, period), float(np.quantile(through, 1 - _LATE_SHARE))
+            else:
+                hope = aim = hope * _YIELD
+                if shortest <= hope:
+                    break
+
+            excess = through / max(aim, 1.0) - 1
             if n <= _FULL_ROUNDS:
-                weights = urgency = np.maximum(urgency, np.minimum(4 * np.exp(8 * excess), 8))
-                continue
-            change = np.maximum(np.exp(_GAIN * (excess + _NEARLY_LATE)), _DECAY)
-            urgency = np.clip(urgency * change, *_URGENCY)
-            pressure = min(pressure * _GROWTH, _PRESSURE[1 if n < _KEEN_ROUNDS else 2])
-            slack = np.maximum(np.quantile(through, 1 - _LATE_SHARE) - through, 0.1)
-            care = np.minimum(_CARE[0] * (1 + min(pressure, _CARE[1])) / slack, _URGENCY[1])
-            weights = np.maximum(urgency, care)
-            unwanted = _with_neighbours(nets, (excess > 0) & (n < _KEEN_ROUNDS))
-            advance(n < _KEEN_ROUNDS)
-    if _V: print("rounds", n)
+                urgency = np.maximum(urgency, np.minimum(4 * np.exp(8 * excess), 8))
+            else:
+                urgency, unwanted = _hurried(urgency, excess), _with_neighbours(nets, excess > 0)
+                limit = _USUAL_PRESSURE if n < _PATIENT_ROUNDS else _MOST_PRESSURE
+                pressure = min(pressure * _GROWTH, limit)
+            advance(1)
     if best is None:
         raise ToolError(
             f"routing failed: {len(shared):,} wires are still wanted by two nets; try another seed"
         )
     return best
+
+
+def _hurried(urgency: Reals, excess: Reals) -> Reals:
+    """It grows on paths within 3% of the aim, and fades on the others.
+
+    The later a sink is, the higher it may go, so that the latest can drive out the merely late.
+    """
+    faded, grown = 0.97 * urgency, urgency * np.exp(12 * np.minimum(excess + 0.03, 1))
+    most = _USUAL_URGENCY * np.exp(25 * np.clip(excess, 0, 0.15))
+    hurried: Reals = np.maximum(np.minimum(grown, most), np.maximum(faded, _LEAST_URGENCY))
+    return hurried
 
 
 def _by_region(fabric: Fabric, nets: Nets) -> Integers:
@@ -84,8 +93,9 @@ def _by_region(fabric: Fabric, nets: Nets) -> Integers:
     return np.lexsort((sources["x"] // 8, sources["y"] // 8)).astype(np.int32)
 
 
-def _with_neighbours(nets: Nets, late):
+def _with_neighbours(nets: Nets, late: Flags) -> Flags:
     """The late sinks, and the others of their nets if those are small."""
     sizes = np.diff(nets.first)
     whole = np.logical_or.reduceat(late, nets.first[:-1]) & (sizes <= _SMALL_NET)
-    return late | np.repeat(whole, sizes)
+    moving: Flags = late | np.repeat(whole, sizes)
+    return moving

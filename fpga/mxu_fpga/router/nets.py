@@ -30,7 +30,9 @@ class Nets(NamedTuple):
     """Which bits of the number of a LUT's input may change. nextpnr rewrites its table to match."""
 
 
-def read(cells: dict[str, Cell], database: Database) -> tuple[Nets, list[int], list[tuple[str, str]]]:
+def read(
+    cells: dict[str, Cell], database: Database
+) -> tuple[Nets, list[int], list[tuple[str, str]]]:
     """Also returns each net's number in the netlist, and each sink's cell and pin."""
     sources: dict[int, int] = {}
     sinks: dict[int, list[tuple[int, int, tuple[str, str]]]] = {}

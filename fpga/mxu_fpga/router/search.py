@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mxu._native import inlined
+from mxu._native import inlined, widened
 from mxu_fpga.placer.die import Integers
 from mxu_fpga.router import heap
 from mxu_fpga.router.database import unpack
@@ -73,7 +73,7 @@ def connect(
                 best, meeting = cost, n
         if wires[way["wire"]]["shape"] != OF_A_SITE and way["cost"] < last_leg:
             entrance = wires[approaches[way["next"]]["wire"]]
-            last_leg, x, y = way["cost"], np.int64(entrance["x"]), np.int64(entrance["y"])
+            last_leg, x, y = way["cost"], widened(entrance["x"]), widened(entrance["y"])
 
     search.visit[0] += 2
     search.queue[0], reached = 0, search.visit[0]
@@ -144,7 +144,7 @@ def _explore_site(
         for switch in range(fabric.backward.first[wire], fabric.backward.first[wire + 1]):
             other, timing = unpack(fabric.backward.packed[switch])
             cost = onward + urgency * (fabric.delays[timing, 0] + fabric.delays[timing, 1])
-            at = np.int64(wires[other]["approach"])
+            at = widened(wires[other]["approach"])
             is_new = at >= count or approaches[at]["wire"] != other
             strays = n == 0 and wires[other]["input"] ^ wires[sink]["input"] > straying
             if strays or count == len(approaches):
@@ -177,11 +177,11 @@ def _start(fabric: Fabric, search: Search, tree: Tree, x: int, y: int, urgency: 
 def _graft(fabric: Fabric, search: Search, tree: Tree, meeting: int) -> int:
     """Add the way from the tree to an approach, and on to the sink. Returns the new end."""
     wires, approaches = fabric.wires, search.approaches
-    wire, length = np.int64(approaches[meeting]["wire"]), 0
+    wire, length = widened(approaches[meeting]["wire"]), 0
     while not _is_in(tree, fabric, wire):
         search.queue[length], wire = wire, wires[wire]["previous"]
         length += 1
-    parent, end = np.int64(wires[wire]["node"]), tree.end
+    parent, end = widened(wires[wire]["node"]), tree.end
     for n in range(length - 1, -1, -1):
         wire = search.queue[n]
         parent, end = add(fabric, tree.nodes, end, wire, parent, wires[wire]["entered_by"]), end + 1
