@@ -11,12 +11,14 @@ from mxu_hw.memory.parts import SDRAM_32MB, Pads, choose_pads, sampling
 from mxu_hw.memory.sdram import Sdram
 
 long = pytest.mark.long
+CLOCKS = [(100, 32), (75, 64), pytest.param(112.5, 32, marks=long)]
 MEMORIES = {
     "sdram-100MHz-32": lambda: sdram(100, 32),
     "sdram-75MHz-64": lambda: sdram(75, 64),
     "block-64": lambda: block_memory(64),
 }
 MORE_MEMORIES = {
+    "sdram-112.5MHz-32": lambda: sdram(112.5, 32),
     "sdram-50MHz-256": lambda: sdram(50, 256),
     "sdram-8MB-CL2": lambda: sdram(
         60, 128, replace(SDRAM_32MB, row_bits=12, column_bits=8, cas_latency=2, t_ac=6)
@@ -45,7 +47,7 @@ def test_two_masters_read_what_they_wrote(memory, habit):
     assert run.errors > 50
 
 
-@pytest.mark.parametrize(("megahertz", "bus_bits"), [(100, 32), (75, 64)])
+@pytest.mark.parametrize(("megahertz", "bus_bits"), CLOCKS)
 @pytest.mark.parametrize("direction", ["core_reads", "core_writes"])
 @pytest.mark.parametrize("size", [16, 256])
 def test_sequential_transfers_nearly_fill_the_pins(megahertz, bus_bits, direction, size):
@@ -111,7 +113,7 @@ def test_a_slower_chip_objects(figure, value, rule):
         sdram()(**SCATTERED, eager=1, **{figure: value})
 
 
-@pytest.mark.parametrize(("megahertz", "bus_bits"), [(100, 32), (75, 64)])
+@pytest.mark.parametrize(("megahertz", "bus_bits"), CLOCKS)
 def test_read_data_is_caught_over_just_the_calculated_range_of_round_trips(megahertz, bus_bits):
     pads = choose_pads(SDRAM_32MB, megahertz * 1e6)
     margins = sampling(SDRAM_32MB, megahertz * 1e6, pads)
