@@ -35,8 +35,9 @@ def leave_build(folder, board=SMALLEST):
     (folder / "mxu.json").write_text(json.dumps(asdict(summary)))
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("name", all_boards())
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.long] * (n != SMALLEST)) for n in all_boards()]
+)
 def test_the_board_builds_and_meets_its_timing(name, cli, tmp_path):
     result = cli("bitstream", "--board", name, "--json")
     assert result.returncode == 0, result.stderr
@@ -55,6 +56,11 @@ def check_build(board, report, root):
     outputs = sum(pins.get(f"sdram_{port}", 0) for port in registered)
     assert len(re.findall(r"OUTREG\.OUTREGMODE FF", settings)) == outputs
     assert len(re.findall(r"CLKIMUX INV", settings)) == pins.get("sdram_dq", 0)
+
+    # Our router took the nets of the pads too. Each has at most three private wires for nextpnr.
+    log = (path.parent / "nextpnr-ecp5.log").read_text()
+    private = outputs + 2 * pins.get("sdram_dq", 0)
+    assert int(re.search(r"Routing (\d+) arcs", log)[1]) < private + 10
 
 
 @pytest.fixture
@@ -119,16 +125,16 @@ def test_a_resource_that_the_platform_lacks_is_named(resource):
         replace(BOARD, reset=resource).pins()
 
 
-@pytest.mark.parametrize("source, clock", [(25, 25), (25, 75), (100, 50), (12, 96), (48, 64)])
+@pytest.mark.parametrize("source, clock", [(25, 25), (25, 112.5), (100, 50), (12, 96), (48, 64)])
 def test_the_pll_stays_within_its_limits(source, clock):
-    reference, feedback, output = dividers(source * 10**6, clock * 10**6)
+    reference, feedback, output = dividers(source * 10**6, round(clock * 1e6))
     assert source * feedback == clock * reference
     assert source / reference >= 10
     assert 400 <= clock * output <= 800
 
 
 @pytest.mark.parametrize(
-    "option, cause", [("--mhz=60", "the PLL cannot make 60 MHz"), ("--baud=9000000", "baud")]
+    "option, cause", [("--mhz=60.5", "the PLL cannot make 60.5 MHz"), ("--baud=9000000", "baud")]
 )
 def test_a_clock_or_rate_that_cannot_be_had_is_refused(cli, option, cause):
     result = cli("bitstream", "--board", SMALLEST, option)

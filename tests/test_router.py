@@ -31,7 +31,7 @@ def test_nextpnr_accepts_the_wires_and_finds_the_same_clock(tmp_path, monkeypatc
     assert clock["achieved"] == pytest.approx(1000 / periods[0], rel=0.01)
     assert clock["achieved"] > 150
     (left,) = re.findall(r"Routing (\d+) arcs", (tmp_path / "nextpnr-ecp5.log").read_text())
-    assert int(left) < 10  # Those of the pads.
+    assert int(left) < 10  # Those of the harness's pads, which have no sites until then.
 
 
 def test_a_pin_that_no_wire_reaches_is_reported():

@@ -69,7 +69,7 @@ def place_and_route(
     place(packed["cells"], chip.device, seed)
     route(packed, chip.device, chip.speed)
     write_placed(packed, folder / PLACED)
-    # nextpnr checks every site and wire, prepares the DSPs, and routes the clock and the pads.
+    # nextpnr checks every site and wire, prepares the DSPs, and routes the clock.
     files = f"--no-pack --json {PLACED} --textcfg {ROUTED} --report {_REPORT}"
     aims = f"--freq {megahertz} --seed {seed} --timing-allow-fail"
     arguments = [*chip.options, *files.split(), *aims.split()]

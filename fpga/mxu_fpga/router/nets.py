@@ -1,6 +1,7 @@
 """What there is to route: the wires at the pins of each net, once every cell has its site.
 
-Clocks and the few pins of other cells, such as the pads and the PLL, are left to nextpnr.
+Clocks, the private wires between a pad and its registers, and pads that have no site yet are left
+to nextpnr.
 """
 
 import re
@@ -17,7 +18,8 @@ from mxu_fpga.router.database import Database
 _SITE = re.compile(r"X(\d+)/Y(\d+)/(.*)")
 _STRAYING = {"LOGIC": 0b11, "CCU2": 0b01}  # In a carry chain, A swaps with B, and C with D.
 _HARD = {MULTIPLIER: "MULT18", BLOCK_RAM: "EBR"}
-_ROUTED = "TRELLIS_COMB", "TRELLIS_FF", "TRELLIS_RAMW", *_HARD
+_INNER = "TRELLIS_COMB", "TRELLIS_FF", "TRELLIS_RAMW", *_HARD
+_PAD_WIRES = {"I": "PADDO", "T": "PADDT", "O": "JPADDI"}
 
 
 class Nets(NamedTuple):
@@ -58,15 +60,25 @@ def read(
 def _pins(cell: Cell, database: Database) -> Iterator[tuple[str, int, int]]:
     """Each connected pin, with its net and its wire."""
     place = _SITE.fullmatch(cell["attributes"].get("BEL", ""))
-    if place and cell["type"] in _ROUTED:
-        wires = database.pins(int(place[1]), int(place[2]), place[3])
-        for pin, nets in cell["connections"].items():
-            if nets:
-                yield pin, nets[0], wires[_wire_name(cell["type"], place[3], pin)]
+    if not place:
+        return
+    kind, wires = cell["type"], database.pins(int(place[1]), int(place[2]), place[3])
+    for pin, nets in cell["connections"].items():
+        if nets and kind in _INNER:
+            yield pin, nets[0], wires[_inner_wire(kind, place[3], pin)]
+        elif nets and (name := _outer_wire(kind, place[3], pin)) in wires:
+            yield pin, nets[0], wires[name]
+
+
+def _outer_wire(kind: str, site: str, pin: str) -> str:
+    """The name that it has if tracks can reach the pin."""
+    if kind == "TRELLIS_IO":
+        return f"{_PAD_WIRES.get(pin)}{site[-1]}_PIO"
+    return f"J{pin}_PLL" if kind == "EHXPLLL" else f"J{pin}{site[-1]}_{kind}"
 
 
 @cache
-def _wire_name(kind: str, site: str, pin: str) -> str:
+def _inner_wire(kind: str, site: str, pin: str) -> str:
     if kind in _HARD:
         return f"J{pin}_{_HARD[kind]}"
     letter = site[len("SLICE")]

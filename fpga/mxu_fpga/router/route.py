@@ -14,7 +14,7 @@ from mxu_fpga.router.forest import Forest
 from mxu_fpga.router.negotiation import negotiate
 from mxu_fpga.router.search import NONE
 
-_WEAK = 1  # nextpnr may move a wire that is bound so, to make way for what is left to it.
+_LOCKED = 5  # If nextpnr could move one wire, that would move others, and so on without end.
 
 
 def route(module: dict[str, Any], device: str, speed: int) -> float:
@@ -53,9 +53,9 @@ def _write(module: dict[str, Any], database: Database, trees: Forest, numbers: l
         return [f"{east}_{south}_{names[name]}" for east, south, name in zip(*columns, strict=True)]
 
     switches = zip(x.tolist(), y.tolist(), described(before), described(wires), strict=True)
-    entries = [f";X{x}/Y{y}/{source}->{sink};{_WEAK}" for x, y, source, sink in switches]
+    entries = [f";X{x}/Y{y}/{source}->{sink};{_LOCKED}" for x, y, source, sink in switches]
     named = {net["bits"][0]: net for net in module["netnames"].values() if net["bits"]}
     for number, (root, end) in zip(numbers, trees.span.tolist(), strict=True):
         row, column = divmod(int(database.tile[wires[root]]), database.grid.width)
-        source = f"X{column}/Y{row}/{names[name_of[wires[root]]]};;{_WEAK}"
+        source = f"X{column}/Y{row}/{names[name_of[wires[root]]]};;{_LOCKED}"
         named[number]["attributes"]["ROUTING"] = ";".join([source, *entries[root + 1 : end]])
