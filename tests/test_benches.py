@@ -90,3 +90,8 @@ def test_no_register_needs_its_initial_value(arithmetic, tmp_path):
 def test_large_sizes(rows, cols, arithmetic, tmp_path):
     for bench in "array", "mxu":
         passes(bench, Config(rows, cols, arithmetic), tmp_path, simulator="verilator")
+
+
+@pytest.mark.long
+def test_the_headline_unit_whose_pes_are_paired(tmp_path):
+    passes("mxu", Config(16, 16), tmp_path, simulator="verilator")

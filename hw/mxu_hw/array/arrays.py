@@ -9,7 +9,7 @@ from mxu_hw.arithmetic.normaliser import Normaliser
 from mxu_hw.array.fused_pe import ScalePE, SumPE
 from mxu_hw.array.grid import Grid, slot
 from mxu_hw.array.ieee_pe import IeeePE
-from mxu_hw.array.pairs import Pair, SumPair
+from mxu_hw.array.pairs import ScalePair, SumPair
 from mxu_hw.block import Block, add
 from mxu_hw.delay import delayed, taps
 
@@ -54,7 +54,7 @@ class FusedArray(Array):
     def __init__(self, config: Config, *, paired: bool) -> None:
         super().__init__(config)
         self._sum_pe = SumPair(config.rows) if paired else SumPE(config.rows)
-        self._scales = Grid(config, Pair(ScalePE()) if paired else ScalePE())
+        self._scales = Grid(config, ScalePair() if paired else ScalePE())
 
         # The second wave sets out so as to meet the scale at the head of the column.
         scale_needed = Grid(config, self._sum_pe).latency - config.rows - self._sum_pe.lead

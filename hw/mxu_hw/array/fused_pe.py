@@ -14,17 +14,24 @@ SIGNIFICAND_WIDTH = width(Factor, "significand")
 
 
 class ScalePE(PE):
-    """The first wave: south = max(north, exponent of a + exponent of w). Zeros do not count."""
+    """The first wave: south = max(north, exponent of a + exponent of w). Zeros do not count.
 
-    def __init__(self) -> None:
+    At the `head` of a column, north is 0, so no comparison is needed.
+    """
+
+    def __init__(self, *, head: bool = False) -> None:
         super().__init__(Exponent, EXPONENT_SUM_WIDTH)
+        self.variant = "head" if head else ""
         p = self.pipeline
         p.stage(
             exponent=plus(p, "exponents", p.a.exponent, p.w.exponent),
             nonzero=p.a.nonzero & p.w.nonzero,
         )
-        larger = p.nonzero & less(p, "comparison", self.north, p.exponent)
-        p.stage(scale=Mux(larger, p.exponent, self.north))
+        if head:
+            p.stage(scale=Mux(p.nonzero, p.exponent, 0))
+        else:
+            larger = p.nonzero & less(p, "comparison", self.north, p.exponent)
+            p.stage(scale=Mux(larger, p.exponent, self.north))
         p.drive(self.south, p.scale)
 
 

@@ -60,7 +60,8 @@ class Column(Block):
             # makes up the difference.
             if row:
                 next_weight = delayed(m, f"weight_bus_{row}", next_weight, self.pe.hop - 1)
-            pe = add(m, f"pair_{row}" if self.pe.abreast > 1 else f"pe_{row}", self.pe.copy())
+            pe = self.pe.copy() if row else self.pe.at_head()
+            add(m, f"pair_{row}" if pe.abreast > 1 else f"pe_{row}", pe)
             m.d.comb += [
                 pe.west.eq(self.west[row]),
                 self.east[row].eq(pe.east),

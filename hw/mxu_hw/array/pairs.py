@@ -4,7 +4,7 @@ from amaranth import Module
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
-from mxu_hw.array.fused_pe import SIGNIFICAND_WIDTH, SumPE
+from mxu_hw.array.fused_pe import SIGNIFICAND_WIDTH, ScalePE, SumPE
 from mxu_hw.array.pe import PE, lane
 from mxu_hw.block import Block, add
 from mxu_hw.multiplier import DoubleMultiplier
@@ -37,6 +37,10 @@ class Pair(Block):
     def module_name(self) -> str:
         return f"mxu_{self.kind}"
 
+    def at_head(self) -> "Pair":
+        """What stands for it in the first row."""
+        return self.copy()
+
     def build(self, m: Module) -> None:
         for n, pe in enumerate([add(m, "left", self.left), add(m, "right", self.right)]):
             m.d.comb += [
@@ -46,6 +50,17 @@ class Pair(Block):
                 self.south[n].eq(pe.south),
             ]
         m.d.comb += self.east.eq(self.right.east)
+
+
+class ScalePair(Pair):
+    """Two `ScalePE`s. A paired array fills its chip, so the first row drops its comparisons."""
+
+    def __init__(self, *, head: bool = False) -> None:
+        super().__init__(ScalePE(head=head))
+        self.kind += "_head" if head else ""
+
+    def at_head(self) -> Pair:
+        return ScalePair(head=True)
 
 
 class SumPair(Pair):

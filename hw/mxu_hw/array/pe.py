@@ -1,6 +1,6 @@
 """What every processing element has: a weight, and a place in the grid."""
 
-from typing import Any
+from typing import Any, Self
 
 from amaranth import Module, Signal
 from amaranth.hdl import ShapeLike
@@ -60,6 +60,10 @@ class PE(Pipelined):
     def latency(self) -> int:
         """Cycles from `west` to `south`."""
         return 1 + self.pipeline.depth
+
+    def at_head(self) -> Self:
+        """What stands for it in the first row."""
+        return self.copy()
 
     def build(self, m: Module) -> None:
         super().build(m)
