@@ -11,6 +11,7 @@ from mxu._isa.sizes import ACCUMULATOR_SPACING, matrix_latency
 from mxu._isa.walk import walk
 from mxu._runtime.target import Job
 from mxu.isa import Cause, Halted, assemble
+from mxu_hw.bus.axi import Response
 from mxu_hw.unit.mxu import BareMxu
 from mxu_sim.expected import random_trial
 from mxu_sim.pipe import Trouble
@@ -145,9 +146,10 @@ def test_the_window_ends_at_its_last_word(rtl):
 
 
 @pytest.mark.parametrize(("word", "pc"), [(0, 0), (4096, 1), (4156, 1), (5060, 2)])
-def test_a_bus_error_names_its_instruction(rtl, word, pc):
+@pytest.mark.parametrize("error", [Response.SLVERR, Response.DECERR])
+def test_a_bus_error_names_its_instruction(rtl, word, pc, error):
     target = target_of(rtl(SMALL, 0, WINDOW))
-    target.make_trouble(Trouble(bad=range(2 * word, 2 * word + 8)))
+    target.make_trouble(Trouble(bad=range(2 * word, 2 * word + 8), error=error))
     assert run(target, assemble(COPY))[:2] == (Cause.BUS_ERROR, pc)
     assert_still_works(target)
 

@@ -14,9 +14,9 @@ struct MemorySettings {
   double bytes_per_cycle;
   uint32_t latency;
   uint32_t stall_percent;  // Each channel also pauses at random.
-  uint32_t bad_from, bad_to;  // Beats that start in this range of bytes get SLVERR.
+  uint32_t bad_from, bad_to;  // Beats that start in this range of bytes get `error`.
   uint32_t silent;  // Nothing new is accepted or offered.
-  uint32_t unused;
+  uint32_t error;  // SLVERR or DECERR.
 };
 
 template <class Top, size_t kBeat>
@@ -52,13 +52,13 @@ class AxiMemory {
       const Burst& burst = reads_[0];
       reading_ = true;
       read_credit_ -= kBeat;
-      top_.m_axi_rresp = bad(burst.address) ? kSlaveError : 0;
+      top_.m_axi_rresp = bad(burst.address) ? settings.error : 0;
       top_.m_axi_rlast = burst.beats == 1;
       std::memcpy(static_cast<void*>(&top_.m_axi_rdata), bytes_ + burst.address, kBeat);
     }
     if (!answering_ && !answers_.empty() && answers_[0].due <= now_ && willing()) {
       answering_ = true;
-      top_.m_axi_bresp = answers_[0].failed ? kSlaveError : 0;
+      top_.m_axi_bresp = answers_[0].failed ? settings.error : 0;
     }
     top_.m_axi_rvalid = reading_;
     top_.m_axi_bvalid = answering_;
@@ -85,8 +85,6 @@ class AxiMemory {
   }
 
  private:
-  static constexpr int kSlaveError = 2;
-
   struct Burst {
     uint64_t address, beats, due;
     bool failed;

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mxu import Config, ToolError
+from mxu_hw.bus.axi import Response
 from mxu_hw.core.axi import AxiCore
 from mxu_sim import toolchain, verilator
 
@@ -32,11 +33,12 @@ class _Kind(enum.IntEnum):
 
 
 class Trouble(NamedTuple):
-    """Ways for the memory to misbehave. `bad` is the bytes that give a bus error."""
+    """Ways for the memory to misbehave. `bad` is the bytes that are answered with `error`."""
 
     stall_percent: int = 0
     bad: range = range(0)
     silent: bool = False
+    error: Response = Response.SLVERR
 
 
 def build_simulator(config: Config) -> Path:
@@ -91,9 +93,9 @@ class Simulator:
         self._ask(_Kind.RESET)
 
     def set_memory(self, bytes_per_cycle: float, latency: int, trouble: Trouble) -> None:
-        stalls, bad, silent = trouble
-        settings = _SETTINGS.pack(bytes_per_cycle, latency, stalls, bad.start, bad.stop, silent, 0)
-        self._ask(_Kind.SETTINGS, more=settings)
+        stalls, bad, silent, error = trouble
+        settings = bytes_per_cycle, latency, stalls, bad.start, bad.stop, silent, error.value
+        self._ask(_Kind.SETTINGS, more=_SETTINGS.pack(*settings))
 
     def _ask(self, kind: _Kind, first: int = 0, second: int = 0, more: bytes = b"") -> int:
         assert self.process.stdin

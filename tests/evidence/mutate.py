@@ -31,14 +31,15 @@ _SHORT = 12_000
 _ARITHMETIC = r"adder|round|normaliser|multiplier|_pe|array|grid|weight|accumulator|delay"
 _VECTOR = r"lane|row_|vector|rom"
 _ADDRESSES = r"operands|bursts|loader|storer|matrix|tiler|calculator|transposer|scratchpad|bank"
-# A test of more than _SHORT cycles is tried only on the blocks that it is about.
+# A test of more than _SHORT cycles is tried first only on the blocks that it is about.
 _SUBJECTS = {
     "random_programs": ".",
     "every_kind|products_reach": _ARITHMETIC,
     "vector_operations": _VECTOR,
     "large_counts": f"{_ADDRESSES}|row_total|counters|unit|fifo",
     "ranges_are|fault_is_precise|each_bit_of_each": "operands|sequencer",
-    "only_the_ticket": "queues",
+    "only_the_ticket|its_own_queue": "queues",
+    "a_later_row": "gate|hazard_guard",
     "loop": "sequencer|fetch|counters",
     "window_of_any": "operands|fetch|port|core|registers",
     "watchdog": "core|registers|counters",
@@ -73,21 +74,27 @@ class Campaign:
         block = mutant.cell.partition(":")[0]
         first, *rest = self._cycles
         checks = [first, *sorted(rest, key=lambda check: self._order(check, block))]
-        for check in checks:
-            if self._cycles[check] > _SHORT and not _suits(check, block):
-                continue
-            if failure := self._check(number, check)[0]:
-                return "caught", f"{check.name}: {failure}"
+        likely = [c for c in checks if self._cycles[c] <= _SHORT or _suits(c, block)]
+        if failure := self._first_failure(number, likely):
+            return "caught", failure
         if self._proved(number):
             return "proved equivalent", ""
-        if why := equivalence.argued(mutant):
-            return "argued equivalent", why
+        if failure := self._first_failure(number, [c for c in checks if c not in likely]):
+            return "caught", failure
         # The smallest bench that holds the mutant's block.
         bench = next(name for name in BENCHES if self._netlist(name).commands(mutant))
         if failure := self._bench(0, bench):
             sys.exit(f"the {bench} bench fails with no mutant: {failure}")
-        failure = self._bench(number, bench)
-        return ("caught", f"the {bench} bench: {failure}") if failure else ("survived", "")
+        if failure := self._bench(number, bench):
+            return "caught", f"the {bench} bench: {failure}"
+        why = equivalence.argued(mutant)
+        return ("argued equivalent", why) if why else ("survived", "")
+
+    def _first_failure(self, number, checks):
+        for check in checks:
+            if failure := self._check(number, check)[0]:
+                return f"{check.name}: {failure}"
+        return None
 
     def _order(self, check, block):
         """Shortest first, but random programs and corners catch the most for their cycles."""

@@ -10,8 +10,14 @@ from evidence.driving import finish, finish_within, program, reset, start
 from mxu import Memory, ToolError
 from mxu._isa.encoding import fields_of
 from mxu._isa.instructions import INSTRUCTION_BYTES, INSTRUCTIONS, Queue
-from mxu._isa.registers import COUNTERS, DEFAULT_PATIENCE, Register, counter_address
-from mxu._isa.sizes import ACCUMULATOR_SPACING, QUEUE_DEPTH
+from mxu._isa.registers import (
+    COUNTERS,
+    DEFAULT_PATIENCE,
+    PROGRAM_ALIGNMENT,
+    Register,
+    counter_address,
+)
+from mxu._isa.sizes import ACCUMULATOR_SPACING, CACHE_LINES, QUEUE_DEPTH
 from mxu._isa.walk import walk
 from mxu._runtime.target import Job
 from mxu.isa import Cause, Halted, assemble
@@ -231,6 +237,29 @@ def test_a_later_row_of_a_matmul_waits_only_for_an_accumulator_that_it_reads(rtl
         assert stalls(lead, lead) == 0
 
 
+def test_only_a_write_to_that_very_accumulator_holds_a_row(rtl):
+    """The second matmul would follow the first `distance` rows behind, but for one address bit."""
+    rows = ACCUMULATOR_SPACING + 1
+
+    def stalls(written, read, finish="accumulator"):
+        text = f"""matmul a=0 w=bank1 m=80 k=4 n=4 finish=accumulator
+            matmul y=bank2 a=0 w=bank1 m={rows} k=4 n=4 accumulator={written} finish={finish}
+            matmul y=bank2 a=0 w=bank1 m=4 k=4 n=4 accumulator={read} start=accumulator"""
+        return counted(rtl, text)["stall_hazard"]
+
+    for distance in range(1, ACCUMULATOR_SPACING):
+        read = rows - distance
+        assert stalls(0, read) == ACCUMULATOR_SPACING - distance
+        assert stalls(0, read, "bf16") == 0
+        for bit in 32, 64, 128, 256:
+            assert stalls(bit, read) == stalls(0, read + bit) == 0, (distance, bit)
+
+
+def test_a_loop_that_just_fills_the_cache_is_fetched_once(rtl):
+    filling = "begin\n" * (CACHE_LINES * PROGRAM_ALIGNMENT // INSTRUCTION_BYTES - 4)
+    assert growth(rtl, f"loop count={{n}}\n{filling}next", 1)["fetch_wait"] == 0
+
+
 def test_a_cached_instruction_takes_three_cycles(rtl):
     bodies = ("loop count={n}\n" + "begin\n" * count + "next" for count in (1, 3))
     short, long = (growth(rtl, body, 16)["cycles"] for body in bodies)
@@ -348,3 +377,32 @@ def test_only_the_ticket_that_a_wait_names_ends_it(rtl, waiter, slow):
             target.write(16384, np.frombuffer(code, "<u2"))
             spans = target.execute(Job(16384, code, traced=True, max_cycles=10**5)).spans
             assert spans[waiter][-1][0] > spans[slow][earlier + 1][1], (place, ticket)
+
+
+# For each queue, a job in so many pieces that its unit cannot take the next one until it is nearly
+# done, by when all earlier ones have finished.
+PIECEMEAL = {
+    "load": "load scratchpad=bank3 memory=4096 rows=80 words=1",
+    "matrix": "matmul y=bank3 a=0 w=bank1 m=1 k=4 n=200",
+    "vector": "vector y=bank3 a=0 cols=40 operation=copy",
+    "store": "store scratchpad=bank3 memory=4096 rows=80 words=1",
+}
+
+
+@pytest.mark.parametrize("queue", BUSY)
+def test_a_wait_on_its_own_queue_is_not_held_by_the_jobs_after_the_named_one(rtl, queue):
+    """The named job is unfinished when the waiter is issued, and finished before its turn."""
+    body, step = BUSY[queue]
+    long, short = body.format(n=step), body.format(n=1)
+
+    def cycles(between, wait):
+        jobs = [f"{long} wait_{queue}=0", *[short] * (between - 1), PIECEMEAL[queue]]
+        jobs += [f"{short} {wait}"] + [short] * (between % 2 == 0)
+        # An odd number of jobs visits every place in the queue. The first turn fills the cache.
+        text = "\n".join([f"loop count={QUEUE_DEPTH + 1}", *jobs, "next"])
+        return counted(rtl, text)["cycles"]
+
+    for distance in range(1, QUEUE_DEPTH - 1):
+        unhindered = cycles(distance, "")
+        assert cycles(distance, f"wait_{queue}={distance}") == unhindered, distance
+    assert cycles(distance, f"wait_{queue}=0") > unhindered

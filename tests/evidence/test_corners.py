@@ -97,11 +97,20 @@ def note_corners(seen, operation, a, b, y):
         seen[f"{name} flushes"] += int(((y[normal] == 0) & (exact != 0)).sum())
 
 
+def one_bit_from_a_class():
+    """Zero and Inf with each bit flipped, in each lane and operand, beside a 1."""
+    flips = 1 << np.arange(31, dtype=np.uint32)
+    edges = np.array([0, 0xFF << 23, 1 << 31, 0x1FF << 23], np.uint32)
+    values = (edges[:, None] ^ flips).ravel().view(np.float32)
+    rows = [np.array([value, np.float32(1)]) for value in values]
+    return [(row[::step], row[::-step]) for row in rows for step in (1, -1)]
+
+
 def vector_corners(rtl):
     """Every operation against the model, in both formats. Returns the corners that were met."""
     target, rng, seen = target_of(rtl(SMALL, 0, WINDOW)), np.random.default_rng(0), Counter()
     for operation in Operation:
-        rows = vector_stimulus.corner_rows(operation)
+        rows = vector_stimulus.corner_rows(operation) + one_bit_from_a_class()
         if operation in REDUCTIONS:
             rows += vector_stimulus.rows(rng, operation, 2000, 7)
         else:
@@ -125,3 +134,21 @@ def vector_corners(rtl):
 
 def test_vector_operations_reach_every_corner(rtl):
     assert not VECTOR_BINS - set(vector_corners(rtl))
+
+
+def test_a_lone_bit_at_any_place_breaks_a_tie_in_each_adder(rtl):
+    """Sums whose last kept bit is even or odd, at each distance, against the processor's."""
+    target, device = target_of(rtl(SMALL, 0, WINDOW)), rtl(SMALL)
+    small = [
+        sum(2.0**-place for place in {distance, tie, lone, *odd})
+        for tie in (24, 25)
+        for odd in ([], [tie - 1])
+        for distance in range(2, tie + 1)
+        for lone in range(tie + 1, distance + 24)
+    ]
+    b = np.array([small, np.negative(small)], np.float32)
+    for whole in 1, 1.5:
+        a = np.full_like(b, whole)
+        got = on_the_core(target, Operation.ADD, a, b, "fp32")
+        np.testing.assert_array_equal(got, bits(a + b))
+        np.testing.assert_array_equal(bits(device.matmul(np.ones((2, 1)), a[:1], b)), bits(a + b))

@@ -170,6 +170,7 @@ LARGE = {
     "rows of a vector": "vector y=bank2 a=0 rows=65535 cols=1 operation=copy",
     "one long row": "vector y=bank2 a=1 a_spread=per_row cols=65535 operation=row_sum",
     "m": "matmul y=bank2 y_stride=16 a=0 a_stride=16 w=bank1 m=512 k=4 n=4",
+    "a bias for every row": "matmul y=bank2 y_stride=8 a=0 w=bank1 c=9 start=initial m=511 k=1 n=4",
     "k": "matmul y=bank2 a=0 w=bank1 m=1 k=8191 n=1",
     "n": "matmul y=bank2 a=bank1 w=0 m=1 k=1 n=2048",
     "a wide transpose": f"transpose y=bank2 y_stride=1 a=0 rows=1 cols={BANK}",
@@ -180,6 +181,25 @@ LARGE = {
     "n, twice over": "matmul y=bank2 a=bank1 w=0 w_stride=1024 m=1 k=5 n=2047",
     "two strips of a transpose": "transpose y=bank2 y_stride=5 a=0 a_stride=1024 rows=5 cols=1023",
     "a long vector": f"vector y=bank2 y_format=bf16 a=0 a_format=bf16 cols={BANK} operation=exp",
+}
+
+
+# For each count, an instruction, and how many of the count's bits it can use.
+COUNTS = {
+    "words": ("load scratchpad=bank2 memory=9 words={}", 14),
+    "rows": ("load scratchpad=bank2 memory=9 words=1 rows={}", 16),
+    "planes": ("store scratchpad=5 memory=9000 words=1 planes={}", 16),
+    "m": ("matmul y=bank2 y_stride=8 a=0 a_stride=1 w=bank1 c=9 start=initial m={} k=1 n=4", 10),
+    "k": ("matmul y=bank2 a=0 w=bank1 m=1 k={} n=1", 13),
+    "n": ("matmul y=bank2 a=bank1 w=0 m=1 k=5 n={}", 12),
+    "vector rows": ("vector y=bank2 y_stride=2 a=0 a_stride=2 rows={} cols=1 operation=copy", 13),
+    "vector cols": ("vector y=bank2 a=0 cols={} operation=copy", 13),
+    "transposed rows": ("transpose y=bank2 a=0 a_stride=1 rows={} cols=1", 14),
+    "transposed cols": ("transpose y=bank2 y_stride=1 a=0 rows=1 cols={}", 14),
+}
+LARGE |= {
+    f"each lone bit of {name}": " wait_load=0\n".join(line.format(1 << n) for n in range(bits))
+    for name, (line, bits) in COUNTS.items()
 }
 
 
@@ -263,3 +283,14 @@ def test_set_clears_any_bits_of_any_register(rtl):
         body += [Set(register=to, value=Address(offset, source), clear=clear)]
         body += [Load(scratchpad=last_place, memory=last_word, words=1)]
     assert run(target, program(*body))[0] is Cause.DONE
+
+
+def test_a_register_is_0_until_this_program_sets_it(rtl):
+    """A load of the window's last word is in range only then."""
+    target, registers = target_of(rtl(SMALL, 0, WINDOW)), range(1, 16)
+    for chosen in registers:
+        dirty = [Set(register=r, value=Address(1)) for r in registers]
+        others = [r for r in range(16) if r != chosen]
+        loads = [Load(scratchpad=Address(0), memory=Address(WORDS - 1, r), words=1) for r in others]
+        for body in dirty, [Set(register=chosen, value=Address(1)), *loads]:
+            assert run(target, program(*body))[0] is Cause.DONE
