@@ -9,16 +9,17 @@ from evidence.mutants import SELECT
 
 # The two copies start from the Verilog's initial values, and all inputs are free, reset included.
 # Memories and inner blocks are cut out: the copies read the same there, and must drive them alike.
+# Initial values are turned into 0s and put back last, since yosys refuses one on a wire tied off.
 _MITER = """
 {plant}
 hierarchy -top {module}; rename -enumerate t:$mem_v2
 expose -evert {module}/t:$mem_v2 {module}/t:mxu_*; hierarchy -top {module}
-pmuxtree; techmap; opt_expr; opt_clean; setundef -zero -undriven -init
+pmuxtree; techmap; opt_expr; zinit -all; setattr -unset init; opt_clean; setundef -zero -undriven
 rename {module} sound; copy sound mutated
 cd sound; delete -input w:{select}; connect -nomap -nounset -set {select} 1'0; cd
 cd mutated; delete -input w:{select}; connect -nomap -nounset -set {select} 1'1; cd
 miter -equiv -flatten sound mutated miter; hierarchy -top miter
-techmap; aigmap; opt_clean; write_aiger -zinit miter.aig
+techmap; aigmap; opt_clean; setundef -zero -init; write_aiger -zinit miter.aig
 design -reset
 read_verilog <<END
 module gate(input a, b, output y); assign y = a & b; endmodule
