@@ -1,11 +1,16 @@
 """Compiling a hot loop to machine code with numba. Importing this takes about a second."""
 
+import functools
+import inspect
 import pickle
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+
+from mxu._cache import digest
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -34,8 +39,16 @@ def native_for(*arguments: Any) -> Callable[[_Function], _Function]:
 
 def _kept(function: _Function, signature: Any = None, *, nogil: bool = False) -> _Function:
     options: dict[str, Any] = {"error_model": "numpy", "nogil": nogil}
+    # numba watches only the function's own file, though it compiles in helpers from the others.
+    # It names its cache after the function.
+    function.__qualname__ += f"_{_version_of(Path(inspect.getfile(function)).parent)}"
     try:
         return cast(_Function, numba.njit(signature, cache=True, **options)(function))
     except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
         # There is nowhere to keep a cache, or what is there is damaged.
         return cast(_Function, numba.njit(signature, **options)(function))
+
+
+@functools.cache
+def _version_of(package: Path) -> str:
+    return digest(file.read_text("utf-8") for file in sorted(package.glob("*.py")))
