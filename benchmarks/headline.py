@@ -1,7 +1,7 @@
 """The headline figures: routes the designs, stores the results and redraws the docs from them.
 
-A figure is stored as soon as it is measured, with a hash of all that went into it, and is measured
-again only when that changes. So an interrupted run goes on where it stopped.
+A figure is stored as soon as it is measured. A routed one has a hash of all that went into it, and
+is measured again only when that changes. So an interrupted run goes on where it stopped.
 
 usage: python benchmarks/headline.py [--jobs N] [FIGURE ...]
 A FIGURE is a name such as fused, ieee:2, ulx3s-85f:1, sustained or verilog; the number is a seed.

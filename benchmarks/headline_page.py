@@ -43,6 +43,8 @@ def designs(results: dict[str, Any]) -> dict[str, Figure]:
             seeds.setdefault(key.partition(":")[0], []).append(figure)
     medians = {}
     for name, runs in seeds.items():
+        if len({run["build"] for run in runs}) > 1:
+            raise SystemExit(f"the seeds of {name} are of different designs; measure them all")
         median = sorted(runs, key=lambda run: run["fmax_mhz"])[(len(runs) - 1) // 2]
         rows, cols = median["config"]["rows"], median["config"]["cols"]
         # A board runs at its preset's clock, however much faster it routed.

@@ -3,6 +3,8 @@
 import re
 import runpy
 
+import pytest
+
 from conftest import ROOT
 
 PAGE = runpy.run_path(ROOT / "benchmarks" / "headline_page.py")
@@ -21,10 +23,18 @@ def test_the_readme_repeats_them():
     ]
 
 
-def test_the_peak_is_of_the_median_seed_and_a_board_runs_no_faster_than_its_clock():
-    def runs(name, **more):
-        figure = {"config": {"rows": 10, "cols": 5}, "target_mhz": 100, **more}
-        return {f"{name}:{n}": figure | {"fmax_mhz": f} for n, f in enumerate((150, 90, 120))}
+def runs(name, **more):
+    figure = {"build": "a", "config": {"rows": 10, "cols": 5}, "target_mhz": 100, **more}
+    return {f"{name}:{n}": figure | {"fmax_mhz": f} for n, f in enumerate((150, 90, 120))}
 
+
+def test_no_median_is_taken_over_different_designs():
+    figures = runs("board")
+    figures["board:1"]["build"] = "b"
+    with pytest.raises(SystemExit, match="different designs"):
+        PAGE["designs"]({"figures": figures})
+
+
+def test_the_peak_is_of_the_median_seed_and_a_board_runs_no_faster_than_its_clock():
     designs = PAGE["designs"]({"figures": runs("unit", parts={}) | runs("board")})
     assert (designs["unit"]["peak"], designs["board"]["peak"]) == (12.0, 10.0)

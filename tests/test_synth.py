@@ -65,6 +65,11 @@ def test_pnr_meets_its_target_and_accounts_for_every_cell(cli, tmp_path):
 
 
 @pytest.mark.long
+def test_inferred_cells_route_too(cli):
+    assert synth(cli, "--rows=2", "--cols=1", "--pnr", "--inferred")["fmax_mhz"] >= 75
+
+
+@pytest.mark.long
 def test_the_core_is_reported_unit_by_unit(cli):
     parts = synth(cli, "--block=core", "--rows=2", "--cols=2")["parts"]
     units = "scratchpad", "transposer", "vector lanes", "load unit", "store unit", "sequencer"
