@@ -17,7 +17,7 @@ Targets (each sets up what it needs):
   make coverage   measure the core's line, toggle and functional coverage
   make mutate     plant faults in the netlist, and count those that the tests catch
   make fuzz       throw generated input at the parsers for a few minutes
-  make bench      route the headline designs, and redraw the docs' tables (hours)
+  make bench      route the headline designs, and redraw the docs' tables (an hour or two)
   make lint       check style, types and import order
   make doctor     show which tools were found
   make setup      only create .venv and install the simulators

@@ -168,7 +168,7 @@ def main():
     global _campaign  # The workers are forked, and inherit it.
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=360)
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=2)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--report", type=Path, default=Path("build/mutants.txt"))
     options = parser.parse_args()
