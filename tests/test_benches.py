@@ -32,8 +32,8 @@ def test_arithmetic_units(rows, tmp_path):
 @pytest.mark.parametrize(
     ("rows", "cols", "depth", "arithmetic"),
     [
-        # Each size is tried in one arithmetic at every commit, and in the other as a long test.
-        pytest.param(*size, arithmetic, marks=[LONG] * ((n + k) % 2))
+        # The first three sizes are tried in one arithmetic at every commit. The rest are long.
+        pytest.param(*size, arithmetic, marks=[LONG] * (n == 3 or (n + k) % 2))
         for n, size in enumerate([(1, 1, 1), (2, 2, 2), (3, 5, 13), (5, 3, 65536)])
         for k, arithmetic in enumerate(ARITHMETICS)
     ],
@@ -48,7 +48,7 @@ def test_unusual_sizes(rows, cols, depth, arithmetic, tmp_path):
     "config",
     [
         Config(1, 1, accumulator_depth=1, scratchpad_kib=1),
-        Config(2, 2, "ieee", bus_bits=128),
+        pytest.param(Config(2, 2, "ieee", bus_bits=128), marks=LONG),
         pytest.param(Config(5, 3, lanes=4, bus_bits=32, accumulator_depth=65536), marks=LONG),
         pytest.param(Config(2, 1, bus_bits=1024), marks=LONG),
     ],
@@ -68,14 +68,15 @@ def test_every_bench_on_each_simulator(arithmetic, simulator, tmp_path):
         passes(bench, Config(4, 4, arithmetic), tmp_path, simulator=simulator)
 
 
-@pytest.mark.parametrize("arithmetic", ARITHMETICS)
+@pytest.mark.parametrize("arithmetic", [pytest.param("fused", marks=LONG), "ieee"])
 def test_corner_cases_with_and_without_stalls(arithmetic, tmp_path):
+    """At every commit, the fused ones run on the `rtl` device instead."""
     jobs = [prepare(case.a, case.w, case.c, case.out_dtype) for case in cases.CASES]
     outcome = passes("matrices", Config(cases.ROWS, 4, arithmetic), tmp_path, jobs=jobs)
     assert outcome.tally.compared == 2 * sum(case.expected.size for case in cases.CASES)
 
 
-@pytest.mark.parametrize("arithmetic", ARITHMETICS)
+@pytest.mark.parametrize("arithmetic", ["fused", pytest.param("ieee", marks=LONG)])
 def test_no_register_needs_its_initial_value(arithmetic, tmp_path):
     """As on an ASIC: everything starts unknown, and one cycle of reset must be enough."""
     config = Config(9, 2, arithmetic)

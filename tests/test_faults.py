@@ -59,21 +59,26 @@ FAULTS = [
 
 
 @pytest.mark.parametrize(
-    "simulator", ["icarus", pytest.param("verilator", marks=pytest.mark.long)], indirect=True
+    ("simulator", "shapes"),
+    [
+        ("icarus", [(4, 1), (2, 2)]),
+        pytest.param("verilator", [(4, 4), (8, 8)], marks=pytest.mark.long),
+    ],
+    indirect=["simulator"],
 )
-def test_an_edited_pe_fails_with_no_clean_between(cli, edit_hardware, simulator):
-    def sim(side, **environment):
-        size = "--rows", side, "--cols", side
+def test_an_edited_pe_fails_with_no_clean_between(cli, edit_hardware, simulator, shapes):
+    def sim(rows, cols, **environment):
+        size = "--rows", rows, "--cols", cols
         return cli("sim", *size, "--bench", "array", "--sim", simulator, **environment)
 
     intact = edit_hardware()
-    for side in 4, 8:
-        result = sim(side, **intact)
+    for rows, cols in shapes:
+        result = sim(rows, cols, **intact)
         assert result.returncode == 0, result.stdout + result.stderr
-        assert f"{side}x{side} fused" in result.stdout
+        assert f"{rows}x{cols} fused" in result.stdout
 
     broken = edit_hardware(*BROKEN_PE)
-    result = sim(4, **broken)
+    result = sim(*shapes[0], **broken)
     assert result.returncode == 1
     report = re.search(
         r"FAIL: .* element \[\d+, \d+\] differs.*\n"

@@ -19,6 +19,7 @@ def module_of(cells):
     return {"cells": cells, "netnames": {net: {"bits": [net], "attributes": {}} for net in nets}}
 
 
+@pytest.mark.long
 def test_nextpnr_accepts_the_wires_and_finds_the_same_clock(tmp_path, monkeypatch):
     periods, real = [], route.route
     monkeypatch.setattr(route, "route", lambda *arguments: periods.append(real(*arguments)))

@@ -16,7 +16,7 @@ from minilm import minilm_operands
 from mxu import Config, golden
 from mxu_sim import stimulus
 
-ARITHMETICS = ["fused", "ieee"]
+ARITHMETICS = ["fused", pytest.param("ieee", marks=pytest.mark.long)]
 
 
 def assert_golden(device, a, w, c=None, **options):

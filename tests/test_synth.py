@@ -19,7 +19,10 @@ def synth(cli, *arguments):
     return json.loads(result.stdout)
 
 
-@pytest.mark.parametrize("family", ["ecp5", "ice40", "xilinx", "gowin"])
+@pytest.mark.parametrize(
+    "family",
+    ["ecp5", "ice40", *(pytest.param(f, marks=pytest.mark.long) for f in ("xilinx", "gowin"))],
+)
 def test_each_family_maps_the_unit(cli, family):
     report = synth(cli, "--rows=2", "--cols=2", "--family", family)
     assert report["stage"] == "synthesized"

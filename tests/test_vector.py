@@ -184,7 +184,7 @@ def passes(lanes, folder, **options):
     assert outcome.tally.compared > 0
 
 
-@pytest.mark.parametrize("lanes", [1, 2, pytest.param(8, marks=pytest.mark.long)])
+@pytest.mark.parametrize("lanes", [2, *(pytest.param(n, marks=pytest.mark.long) for n in (1, 8))])
 def test_the_bench_with_every_register_unknown_at_first(lanes, tmp_path):
     verilog = to_verilog(VectorDatapath(lanes))
     verilog, stripped = re.subn(r"(?m)^(\s*reg .*?) = .*;$", r"\1;", verilog)
