@@ -123,6 +123,6 @@ def read_latency(part: Part, clock_hz: float, pads: Pads) -> int:
         edge = "falling" if pads.falling_edge else "rising"
         raise ConfigError(
             f"at {megahertz} every {edge} edge misses the SDRAM's read data by "
-            f"{-best.margin_ns:.1f} ns or more; sample on the other edge, or change the clock"
+            f"{-best.margin_ns:.1f} ns or more; choose another clock"
         )
     return pads.output_registers + math.floor(best.cycles) + pads.input_registers - 1
