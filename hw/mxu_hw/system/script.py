@@ -29,7 +29,7 @@ Step = tuple[Action, int]
 
 def script(config: Config, greeting: Greeting) -> list[Step]:
     """Multiply on every PE, square the result in the vector unit, and read it back."""
-    m, k, n = _ROWS_OF_A, config.rows, config.cols
+    m, k, n = min(_ROWS_OF_A, config.accumulator_depth), config.rows, config.cols
     operands = _operands(m * k + k * n)
     a, w = np.split(from_bf16_bits(operands), [m * k])
     expected = np.square(golden.matmul(a.reshape(m, k), w.reshape(k, n), config)).astype("<f4")
@@ -63,11 +63,13 @@ def script(config: Config, greeting: Greeting) -> list[Step]:
         isa.End(),
     ]
     entry = -(-max(operands.nbytes, expected.nbytes) // PROGRAM_ALIGNMENT) * PROGRAM_ALIGNMENT
+    code = isa.encode(program)
+    isa.verify(code, config, greeting.identity.memory_bytes // 2, program_word=entry // 2)
 
     host = _Host()
     host.ask(Request(Command.GREET), greeting.pack())
     host.write(0, operands.tobytes())
-    host.write(entry, isa.encode(program))
+    host.write(entry, code)
     host.set(Register.WINDOW_PAGES, greeting.identity.memory_bytes // PAGE_BYTES)
     host.set(Register.PROGRAM, entry)
     host.set(Register.CONTROL, Control.START)
