@@ -26,7 +26,7 @@ Targets (each sets up what it needs):
   make clean      remove build products; keep .venv and the cache
 
 Variables (on the make command line):
-  ROWS COLS ARITHMETIC ACCUMULATOR_DEPTH   the hardware, for sim, synth, pnr and verilog
+  ROWS COLS ARITHMETIC ACCUMULATOR_DEPTH   the hardware, for sim, synth, pnr, verilog and bitstream
   LANES BUS_BITS SCRATCHPAD_KIB            the rest of the core, for the same
   SIM SEED WAVES A W BENCH                 for sim; SIM is icarus or verilator
   ROWS COLS ARITHMETIC A W                 for explain
@@ -109,7 +109,8 @@ verilog: $(READY)
 		$(call flag,prefix,PREFIX) -o "$${arg_OUT:-build/verilog}"
 
 bitstream: $(READY)
-	@$(MXU) bitstream $(board) $(call flag,mhz,MHZ) $(call flag,baud,BAUD) $(call flag,seed,SEED)
+	@$(MXU) bitstream $(board) $(config) $(call flag,mhz,MHZ) $(call flag,baud,BAUD) \
+		$(call flag,seed,SEED)
 
 program: $(READY)
 	@$(MXU) program $(board) $(flash)

@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 import pytest
 
 from board_rig import SMALLEST, command  # noqa: F401
-from mxu import ConfigError, ToolError
+from mxu import Config, ConfigError, ToolError
 from mxu_fpga import bitstream, flow
 from mxu_fpga.bitstream import BITSTREAM, Summary, build_identity
 from mxu_fpga.boards import all_boards, board_named
@@ -134,13 +134,27 @@ def test_the_pll_stays_within_its_limits(source, clock):
 
 
 @pytest.mark.parametrize(
-    "option, cause", [("--mhz=60.5", "the PLL cannot make 60.5 MHz"), ("--baud=9000000", "baud")]
+    "option, cause",
+    [
+        ("--mhz=60.5", "the PLL cannot make 60.5 MHz"),
+        ("--baud=9000000", "baud"),
+        ("--lanes=3", "lanes must be a power of two"),
+        ("--rows=29", "29x2 fused does not fit: the LFE5U-12F has only 28 multipliers"),
+    ],
 )
-def test_a_clock_or_rate_that_cannot_be_had_is_refused(cli, option, cause):
-    result = cli("bitstream", "--board", SMALLEST, option)
+def test_a_clock_rate_or_core_that_cannot_be_had_is_refused(command, option, cause):
+    result = command("bitstream", "--board", SMALLEST, option)
     assert result.returncode == 1
     (line,) = result.stderr.splitlines()
     assert cause in line
+
+
+def test_flags_change_only_their_part_of_the_boards_core(command, monkeypatch):
+    summary = Summary(board="b", build="new", clock_mhz=50, fmax_mhz=60, area={})
+    monkeypatch.setattr(bitstream, "build", lambda *_: summary)
+    flags = "--board=ulx3s-85f", "--rows=8", "--accumulator-depth=1024", "--json"
+    core = Config(8, 8, accumulator_depth=1024, lanes=1, bus_bits=32, scratchpad_kib=128)
+    assert json.loads(command("bitstream", *flags).stdout)["config"] == asdict(core)
 
 
 @pytest.fixture

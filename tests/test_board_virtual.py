@@ -20,11 +20,12 @@ from mxu._device import session_of
 from mxu._isa.registers import Register
 from mxu._link import protocol
 from mxu._link.port import connect
-from mxu._link.status import VIRTUAL_BUILD
+from mxu._link.status import VIRTUAL_BUILD, Status
 from mxu._selftest.ladder import climb
 from mxu_cli.virtual_board import simulator_of
 from mxu_fpga.boards import all_boards, board_named
 from mxu_fpga.top import Top
+from mxu_hw.system.script import Action, script
 from mxu_hw.verilog import to_verilog
 from mxu_sim.board import VirtualBoard, build_board
 
@@ -57,8 +58,21 @@ def one_line(result):
     return result.stderr
 
 
-def test_the_smallest_board_passes_its_self_test(cli):
-    arguments = [MXU, "virtual-board", "--board", SMALLEST]
+@pytest.mark.parametrize(
+    "flags, core",
+    [
+        ("", "2x2 fused"),
+        *(
+            pytest.param(*case, marks=pytest.mark.long)
+            for case in (
+                ("--rows=1 --cols=1 --accumulator-depth=1 --scratchpad-kib=1", "1x1 fused"),
+                ("--rows=3 --arithmetic=ieee --lanes=2 --bus-bits=128", "3x2 ieee"),
+            )
+        ),
+    ],
+)
+def test_the_smallest_board_passes_its_self_test(cli, flags, core):
+    arguments = [MXU, "virtual-board", "--board", SMALLEST, *flags.split()]
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True) as board:
         try:
             result = cli("selftest", "--device", first_line(board), "--json")
@@ -68,7 +82,24 @@ def test_the_smallest_board_passes_its_self_test(cli):
             board.kill()
     rungs = json.loads(result.stdout)["rungs"]
     assert [(r["rung"], r["verdict"]) for r in rungs] == [(rung, "pass") for rung in RUNGS], rungs
+    assert f"a {core} core" in rungs[1]["detail"]
     assert result.returncode == 0
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        mxu.Config(1, 1, accumulator_depth=1, scratchpad_kib=1),
+        mxu.Config(128, 1, lanes=1, scratchpad_kib=256),
+        mxu.Config(1, 128, "ieee", accumulator_depth=1, scratchpad_kib=64),
+    ],
+    ids=str,
+)
+def test_the_power_on_program_suits_any_core(config):
+    """`script` raises if the verifier refuses it."""
+    identity = protocol.Identity(board="b", build="", clock_hz=1, memory_bytes=4096)
+    steps = script(config, protocol.Greeting(protocol.VERSION, Status(0), identity))
+    assert [action for action, _ in steps].count(Action.AWAIT_CORE) == 1
 
 
 def test_the_board_describes_itself(address):

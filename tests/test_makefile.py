@@ -87,6 +87,7 @@ def steps(checkout):
             "bitstream BOARD=b MHZ=25 BAUD=9 SEED=2",
             "bitstream --board=b --mhz=25 --baud=9 --seed=2",
         ),
+        ("bitstream BOARD=b ROWS=4 LANES=2", "bitstream --board=b --rows=4 --lanes=2"),
         ("program BOARD=b", "program --board=b"),
         ("program BOARD=b FLASH=1", "program --board=b --flash"),
         ("setup", "doctor --install"),

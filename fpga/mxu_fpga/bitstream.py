@@ -6,13 +6,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from mxu import ToolError
+from mxu import InputError, ToolError
 from mxu._cache import digest, locked
 from mxu._files import replacing
 from mxu._process import run_tool
 from mxu_fpga.board import Board
 from mxu_fpga.families import ECP5, Family
 from mxu_fpga.flow import recipe
+from mxu_fpga.placer import die
 from mxu_fpga.routing import ROUTED, Chip, method, pack, place_and_route, read_packed
 from mxu_fpga.synthesis import synthesize
 from mxu_fpga.top import Top
@@ -52,6 +53,7 @@ class TimingMissedError(ToolError):
 
 def build(board: Board, folder: Path, family: Family = ECP5) -> Summary:
     """Leave `BITSTREAM` in `folder`, unless it is there already. A failure leaves none."""
+    _check_multipliers(board)
     identity = build_identity(board, family)
     with locked(folder):
         if (earlier := built(folder)) and earlier.build == identity:
@@ -111,6 +113,14 @@ def _chip(board: Board) -> Chip:
     platform = board.platform
     package = _PACKAGES.get(platform.package[:2], "") + platform.package[2:]
     return Chip(platform.device, package, int(platform.speed))
+
+
+def _check_multipliers(board: Board) -> None:
+    """At best two PEs share one. The placer counts exactly, but only after synthesis."""
+    config, device = board.preset.config, _chip(board).device
+    room = len(die.load(device).hard[die.MULTIPLIER].names)
+    if config.rows * config.cols > 2 * room:
+        raise InputError(f"{config} does not fit: the {device} has only {room} multipliers")
 
 
 def _check_clocks(board: Board, clocks: list[float]) -> None:

@@ -3,6 +3,7 @@
 examples:
   mxu bitstream --board ulx3s-85f
   mxu bitstream --board ulx3s-12f --baud 1000000 --seed 2
+  mxu bitstream --board ulx3s-45f --rows 8 --lanes 2
 """
 
 import argparse
@@ -12,7 +13,6 @@ from dataclasses import asdict, replace
 from mxu_cli import board_options, options
 from mxu_cli.synth import INFERRED_HELP
 from mxu_fpga import bitstream
-from mxu_fpga.boards import board_named
 from mxu_fpga.families import ECP5
 
 
@@ -26,10 +26,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=options.seed, help="of the placer (the board's)")
     parser.add_argument("--inferred", action="store_true", help=INFERRED_HELP)
     options.add_json(parser)
+    board_options.add_core(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    board, folder = board_named(args.board), board_options.folder_from(args)
+    board, folder = board_options.board_from(args), board_options.folder_from(args)
     preset = replace(
         board.preset,
         clock_hz=round(args.mhz * 1e6) if args.mhz else board.preset.clock_hz,

@@ -19,7 +19,8 @@ _MEANINGS = {
 }
 
 
-def add_config(parser: argparse.ArgumentParser) -> None:
+def add_config(parser: argparse.ArgumentParser, default: str | None = None) -> None:
+    """`default` says where a flag that is left out comes from, if not from `Config`."""
     group = parser.add_argument_group("hardware")
     for field in fields(Config):
         number = field.name != "arithmetic"
@@ -27,7 +28,7 @@ def add_config(parser: argparse.ArgumentParser) -> None:
             f"--{field.name.replace('_', '-')}",
             type=int if number else str,
             metavar="N" if number else "KIND",
-            help=f"{_MEANINGS[field.name]} ({field.default or 'to suit the array'})",
+            help=f"{_MEANINGS[field.name]} ({default or field.default or 'to suit the array'})",
         )
 
 

@@ -14,7 +14,6 @@ from pathlib import Path
 from mxu._link.status import VIRTUAL_BUILD
 from mxu_cli import board_options
 from mxu_fpga.board import Board
-from mxu_fpga.boards import board_named
 from mxu_fpga.netlist import mapped_verilog
 from mxu_fpga.top import Top
 from mxu_hw.verilog import to_verilog
@@ -26,10 +25,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--netlist", action="store_true", help="simulate the synthesized cells, far more slowly"
     )
+    board_options.add_core(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    board = board_named(args.board)
+    board = board_options.board_from(args)
     with VirtualBoard(simulator_of(board, netlist=args.netlist), board.preset) as virtual:
         print(virtual.address, flush=True)
         verdict = "passed" if virtual.passed else "FAILED"
