@@ -55,11 +55,14 @@ def check_build(board, report, root):
     registered = "ras", "cas", "we", "ba", "a", "dqm", "dq"
     outputs = sum(pins.get(f"sdram_{port}", 0) for port in registered)
     assert len(re.findall(r"OUTREG\.OUTREGMODE FF", settings)) == outputs
-    assert len(re.findall(r"CLKIMUX INV", settings)) == pins.get("sdram_dq", 0)
+    inputs = pins.get("sdram_dq", 0)
+    assert len(re.findall(r"FF\.INREGMODE FF", settings)) == inputs
+    falling_edge = report["clock_mhz"] <= 80  # From the table in docs/sdram.md.
+    assert len(re.findall(r"CLKIMUX INV", settings)) == inputs * falling_edge
 
     # Our router took the nets of the pads too. Each has at most three private wires for nextpnr.
     log = (path.parent / "nextpnr-ecp5.log").read_text()
-    private = outputs + 2 * pins.get("sdram_dq", 0)
+    private = outputs + 2 * inputs
     assert int(re.search(r"Routing (\d+) arcs", log)[1]) < private + 10
 
 
