@@ -134,7 +134,14 @@ def test_the_unit_is_a_component_of_another_design():
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("arithmetic", ["fused", "ieee"])
-def test_the_largest_unit_generates(arithmetic):
+@pytest.mark.parametrize(
+    ("arithmetic", "abreast", "row"), [("fused", 2, "pair"), ("ieee", 1, "pe")]
+)
+def test_the_largest_unit_generates(arithmetic, abreast, row):
     text = to_verilog(AxiMxu(Config(128, 128, arithmetic)))
-    assert "col_127 " in text and "pe_127 " in text
+
+    def instances(name):
+        return {int(number) for number in re.findall(rf" {name}_(\d+) +\($", text, re.MULTILINE)}
+
+    assert instances(row) == set(range(128))
+    assert instances("col") >= set(range(0, 128, abreast))
