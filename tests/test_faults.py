@@ -6,6 +6,8 @@ import shlex
 
 import pytest
 
+from conftest import ROOT
+
 BROKEN_PE = (
     "array/term.py",
     "term[1:], term[0]",
@@ -17,12 +19,12 @@ FAULTS = [
     ("arithmetic/adder.py", "sticky |= taken &", "sticky &= taken &", "arithmetic"),
     ("arithmetic/adder.py", " & (y.sign | ~x.is_zero)", "", "arithmetic"),
     ("arithmetic/adder.py", " | x.is_special & y.is_special & subtract", "", "arithmetic"),
-    ("arithmetic/adder.py", "inverted & ~sticky", "inverted", "arithmetic"),
-    ("arithmetic/rounding.py", "Mux(half & ~sticky, odd,", "Mux(0, odd,", "arithmetic"),
+    ("arithmetic/adder.py", "exact=alone | ~sticky", "exact=Const(1)", "arithmetic"),
+    ("arithmetic/rounding.py", "half & odd", "half", "arithmetic"),
     ("arithmetic/rounding.py", "digits[1] ^ p.negative", "digits[1]", "arithmetic"),
-    ("arithmetic/rounding.py", "up | under,", "up,", "arithmetic"),
-    ("arithmetic/rounding.py", "under & p.whole_ulp", "Const(0)", "arithmetic"),
-    ("arithmetic/rounding.py", "(low[:-1].any() | high[0])", "1", "arithmetic"),
+    ("arithmetic/rounding.py", "Cat(under, each)", "Cat(0, each)", "arithmetic"),
+    ("arithmetic/rounding.py", "~(half | sticky)", "~half", "arithmetic"),
+    ("arithmetic/rounding.py", "Cat(low[:-1], high[0])", "Cat(low[:-1], 1)", "arithmetic"),
     ("arithmetic/rounding.py", "Mux(p.special, p.sign,", "Mux(0, p.sign,", "arithmetic"),
     ("array/fused_pe.py", "nonzero=p.a.nonzero & p.w.nonzero", "nonzero=p.a.nonzero", "array"),
     ("array/fused_pe.py", "(p.zero | p.negative)", "p.negative", "array"),
@@ -30,7 +32,7 @@ FAULTS = [
     ("array/grid.py", "hop if row else first", "first", "array"),
     ("array/weights.py", "banks = 2 + (self.start + ", "banks = 2 + (", "array"),
     ("core/port.py", "Mux(self.open, inner.w.p.strb, 0)", "inner.w.p.strb | ~self.open", "core"),
-    ("core/port.py", "page + self.base", "page", "core"),
+    ("core/port.py", "burst.addr[PAGE_SHIFT:] + self.base", "burst.addr[PAGE_SHIFT:]", "core"),
     ("core/queues.py", "unfinished > self.waits[n]", "unfinished > self.waits[n] + 1", "core"),
     ("core/registers.py", "have_address & have_data &", "have_address &", "core"),
     ("core/transfers.py", "b.valid & failed(b.p.resp)", "b.valid & 0", "core"),
@@ -100,6 +102,11 @@ def test_the_replay_line_speaks_make_under_make(cli, edit_hardware):
     assert json.loads(result.stdout)["replay"] == (
         "make sim ROWS=4 COLS=2 SIM=icarus SEED=5 BENCH=array WAVES=1"
     )
+
+
+def test_each_fault_has_one_place_in_the_source():
+    for file, old, *_ in FAULTS:
+        assert (ROOT / "hw/mxu_hw" / file).read_text().count(old) == 1, (file, old)
 
 
 @pytest.mark.long

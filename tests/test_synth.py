@@ -39,7 +39,7 @@ def test_each_family_maps_the_unit(cli, family):
 def test_a_fused_pe_is_small_as_placed(cli):
     fused = synth(cli, "--block=pe", "--rows=16", "--pnr")
     ieee = synth(cli, "--block=pe", "--arithmetic=ieee", "--pnr")
-    assert 150 < fused["luts_per_pe"] <= 260 < ieee["luts_per_pe"] / 2
+    assert 150 < fused["luts_per_pe"] <= 170 < ieee["luts_per_pe"] / 2
 
 
 @pytest.mark.parametrize("paired", [False, True], ids=["alone", "paired"])

@@ -12,6 +12,7 @@ import pytest
 import softfloatpy as sf
 
 import oracles
+from conftest import ROOT
 from mxu import Config
 from mxu._isa.instructions import Operation
 from mxu._vector import apply, latency, selected
@@ -215,6 +216,11 @@ RUN_BENCH = """
 import pathlib, mxu, mxu_sim.runner
 print(mxu_sim.runner.run_bench("vector", mxu.Config(lanes=2), pathlib.Path("bench")).passed)
 """
+
+
+def test_each_fault_has_one_place_in_the_source():
+    for file, old, _ in FAULTS:
+        assert (ROOT / "hw/mxu_hw/vector" / file).read_text().count(old) == 1, (file, old)
 
 
 @pytest.mark.long
