@@ -45,6 +45,16 @@ def test_random_graphs_equal_numpy(config, count):
         assert_random_graph(device, 1000 * config.rows + seed)
 
 
+@pytest.mark.parametrize("condition", [0.0, 1.0])
+@pytest.mark.parametrize("constant_first", [False, True])
+def test_a_selection_that_constants_decide(condition, constant_first):
+    x, value = placeholder((3, 5)), np.arange(15, dtype=np.float32).reshape(3, 5)
+    order = 1 if constant_first else -1
+    y = arithmetic.where(constant(np.full((1, 1), condition)), *(7.0, x)[::order])
+    [result] = run(mxu.open("model", SMALL), [(x, value)], [y])
+    np.testing.assert_array_equal(result, np.where(condition, *(7.0, value)[::order]))
+
+
 def test_random_graphs_on_the_rtl(rtl):
     for seed in range(25):
         assert_random_graph(rtl(SMALL, 30), seed, largest=20)

@@ -72,6 +72,9 @@ class Chain:
             if node in stored:
                 home = homes.get(node, (node, 0, merged([Factor(node.size, 1)])))
                 self.stores.append((self._matrix(*home, node.size), value, node.layer))
+        # A selection that constants decide leaves its other operand unread.
+        read = {x for step in self.steps for x in step.operands} | {x for _, x, _ in self.stores}
+        self.loads = {matrix: load for matrix, load in self.loads.items() if load[0] in read}
         self._assign_slots()
 
     def _compute(self, node: Node, bf16: bool, group: Group) -> Value:

@@ -231,6 +231,8 @@ async def rows_past_the_end_keep_nothing(dut: Any) -> None:
     driver.send(Tile(encode(last, Start.NOTHING, Finish.ACCUMULATOR), one, rising))
     driver.send(Tile(encode(0, Start.ACCUMULATOR, Finish.FP32), zero, rising[:1]))
     driver.send(Tile(encode(last, Start.ACCUMULATOR, Finish.FP32), zero, rising[:2]))
+    # No read waits for a row past the end, so look again once a stray write would have landed.
+    driver.send(Tile(encode(0, Start.ACCUMULATOR, Finish.FP32), zero, rising[:1]))
     got = np.concatenate(await driver.finish())
-    expected = np.repeat(np.array([[1], [1], [0]], np.float32), COLS, axis=1)
+    expected = np.repeat(np.array([[1], [1], [0], [1]], np.float32), COLS, axis=1)
     compare("rows past the end", got, expected, lambda *_: {})
