@@ -40,9 +40,15 @@ def assert_random_graph(device, seed, largest=12):
 @pytest.mark.parametrize("config", CONFIGS, ids=str)
 @pytest.mark.parametrize("count", [40, pytest.param(500, marks=pytest.mark.long)])
 def test_random_graphs_equal_numpy(config, count):
-    device = mxu.open("model", config)
+    device, refusals = mxu.open("model", config), []
     for seed in range(count):
-        assert_random_graph(device, 1000 * config.rows + seed)
+        try:
+            assert_random_graph(device, 1000 * config.rows + seed)
+        except mxu.InputError as error:
+            refusals.append(str(error))
+    # Now and then a graph reduces a row that is longer than a tiny scratchpad can hold.
+    assert all("does not fit a scratchpad" in refusal for refusal in refusals)
+    assert len(refusals) <= count // 100
 
 
 @pytest.mark.parametrize("condition", [0.0, 1.0])
