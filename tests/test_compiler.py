@@ -1,5 +1,7 @@
 """The compiler's back end: right for any graph and any core, and the passes do their jobs."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
@@ -40,15 +42,16 @@ def assert_random_graph(device, seed, largest=12):
 @pytest.mark.parametrize("config", CONFIGS, ids=str)
 @pytest.mark.parametrize("count", [40, pytest.param(500, marks=pytest.mark.long)])
 def test_random_graphs_equal_numpy(config, count):
-    device, refusals = mxu.open("model", config), []
-    for seed in range(count):
+    device, roomy = (mxu.open("model", c) for c in (config, replace(config, scratchpad_kib=64)))
+    refused = 0
+    for seed in range(1000 * config.rows, 1000 * config.rows + count):
         try:
-            assert_random_graph(device, 1000 * config.rows + seed)
-        except mxu.InputError as error:
-            refusals.append(str(error))
-    # Now and then a graph reduces a row that is longer than a tiny scratchpad can hold.
-    assert all("does not fit a scratchpad" in refusal for refusal in refusals)
-    assert len(refusals) <= count // 100
+            assert_random_graph(device, seed)
+        except mxu.InputError as error:  # A reduced row can be too long for a tiny scratchpad.
+            assert "does not fit a scratchpad" in str(error)
+            assert_random_graph(roomy, seed)
+            refused += 1
+    assert refused <= count // 100
 
 
 @pytest.mark.parametrize("condition", [0.0, 1.0])
@@ -59,6 +62,15 @@ def test_a_selection_that_constants_decide(condition, constant_first):
     y = arithmetic.where(constant(np.full((1, 1), condition)), *(7.0, x)[::order])
     [result] = run(mxu.open("model", SMALL), [(x, value)], [y])
     np.testing.assert_array_equal(result, np.where(condition, *(7.0, value)[::order]))
+
+
+def test_an_unread_operand_leaves_the_product_beside_it_alone():
+    x, unread = placeholder((4, 4)), placeholder((4, 4))
+    value = np.arange(16, dtype=np.float32).reshape(4, 4)
+    product = matmul(x, x)
+    y = arithmetic.multiply(product, arithmetic.where(constant(np.ones((1, 1))), 2.0, unread))
+    [result] = run(mxu.open("model", SMALL), [(x, value), (unread, -value)], [y])
+    np.testing.assert_array_equal(result, 2 * value @ value)
 
 
 def test_random_graphs_on_the_rtl(rtl):

@@ -1,8 +1,11 @@
 """Broken hardware must turn `mxu sim` red, and say enough to find the fault."""
 
 import json
+import os
 import re
 import shlex
+import subprocess
+import sys
 
 import pytest
 
@@ -58,6 +61,27 @@ FAULTS = [
         "mxu",
     ),
 ]
+# The file, a piece of it, and what it becomes: one fault for each kind of check in its bench.
+VECTOR_FAULTS = [
+    ("vector/adder.py", "aligned[0] | sticky & c.adds", "aligned[0]"),
+    ("vector/adder.py", "p.subtract | c.makes_term", "p.subtract"),
+    ("vector/multiplier.py", " | zero & special", ""),
+    ("vector/rounder.py", "Mux(tag.zero, 0b10,", "Mux(0, 0b10,"),
+    ("vector/reductions.py", "MAGNITUDE_BITS - MOST_SHIFT", "1"),
+    ("vector/lane.py", "Mux(c.uses_b, self.b, 0)", "self.b"),
+    ("vector/reductions.py", "on & _beats(y, x)", "_beats(y, x)"),
+    (
+        "vector/reductions.py",
+        "starting = Signal(init=1",
+        "starting = Signal(reset_less=True, init=1",
+    ),
+    ("vector/datapath.py", "self.live & selected", "self.live"),
+    ("vector/datapath.py", "gives, reset=True", "gives, reset=False"),
+]
+RUN_BENCH = """
+import pathlib, mxu, mxu_sim.runner
+print(mxu_sim.runner.run_bench("vector", mxu.Config(lanes=2), pathlib.Path("bench")).passed)
+"""
 
 
 @pytest.mark.parametrize(
@@ -105,7 +129,7 @@ def test_the_replay_line_speaks_make_under_make(cli, edit_hardware):
 
 
 def test_each_fault_has_one_place_in_the_source():
-    for file, old, *_ in FAULTS:
+    for file, old, *_ in FAULTS + VECTOR_FAULTS:
         assert (ROOT / "hw/mxu_hw" / file).read_text().count(old) == 1, (file, old)
 
 
@@ -117,3 +141,12 @@ def test_each_planted_fault_is_caught(file, old, new, bench, cli, edit_hardware)
     result = cli("sim", *arguments, **edit_hardware(file, old, new))
     assert json.loads(result.stdout)["passed"] is False
     assert result.returncode == 1
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("file", "old", "new"), VECTOR_FAULTS)
+def test_each_planted_vector_fault_is_caught(file, old, new, edit_hardware, tmp_path):
+    broken = os.environ | edit_hardware(file, old, new)
+    command = [sys.executable, "-c", RUN_BENCH]
+    result = subprocess.run(command, cwd=tmp_path, env=broken, capture_output=True, text=True)
+    assert result.stdout == "False\n", result.stderr

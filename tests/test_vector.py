@@ -1,9 +1,6 @@
 """The vector model against references that share no code with it, and the hardware against it."""
 
-import os
 import re
-import subprocess
-import sys
 from collections import Counter
 from fractions import Fraction
 
@@ -12,7 +9,6 @@ import pytest
 import softfloatpy as sf
 
 import oracles
-from conftest import ROOT
 from mxu import Config
 from mxu._isa.instructions import Operation
 from mxu._vector import apply, latency, selected
@@ -197,36 +193,3 @@ def test_the_bench_with_every_register_unknown_at_first(lanes, tmp_path):
 @pytest.mark.parametrize("lanes", [4, 64])
 def test_the_bench_on_each_simulator(lanes, simulator, tmp_path):
     passes(lanes, tmp_path, simulator=simulator, seed=lanes)
-
-
-# The file, a piece of it, and what it becomes: one fault for each kind of check in the bench.
-FAULTS = [
-    ("adder.py", "aligned[0] | sticky & c.adds", "aligned[0]"),
-    ("adder.py", "p.subtract | c.makes_term", "p.subtract"),
-    ("multiplier.py", " | zero & special", ""),
-    ("rounder.py", "Mux(tag.zero, 0b10,", "Mux(0, 0b10,"),
-    ("reductions.py", "MAGNITUDE_BITS - MOST_SHIFT", "1"),
-    ("lane.py", "Mux(c.uses_b, self.b, 0)", "self.b"),
-    ("reductions.py", "on & _beats(y, x)", "_beats(y, x)"),
-    ("reductions.py", "starting = Signal(init=1", "starting = Signal(reset_less=True, init=1"),
-    ("datapath.py", "self.live & selected", "self.live"),
-    ("datapath.py", "gives, reset=True", "gives, reset=False"),
-]
-RUN_BENCH = """
-import pathlib, mxu, mxu_sim.runner
-print(mxu_sim.runner.run_bench("vector", mxu.Config(lanes=2), pathlib.Path("bench")).passed)
-"""
-
-
-def test_each_fault_has_one_place_in_the_source():
-    for file, old, _ in FAULTS:
-        assert (ROOT / "hw/mxu_hw/vector" / file).read_text().count(old) == 1, (file, old)
-
-
-@pytest.mark.long
-@pytest.mark.parametrize(("file", "old", "new"), FAULTS)
-def test_each_planted_fault_is_caught(file, old, new, edit_hardware, tmp_path):
-    broken = os.environ | edit_hardware(f"vector/{file}", old, new)
-    command = [sys.executable, "-c", RUN_BENCH]
-    result = subprocess.run(command, cwd=tmp_path, env=broken, capture_output=True, text=True)
-    assert result.stdout == "False\n", result.stderr

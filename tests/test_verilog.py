@@ -144,4 +144,4 @@ def test_the_largest_unit_generates(arithmetic, abreast, row):
         return {int(number) for number in re.findall(rf" {name}_(\d+) +\($", text, re.MULTILINE)}
 
     assert instances(row) == set(range(128))
-    assert instances("col") >= set(range(0, 128, abreast))
+    assert instances("col") == set(range(0, 128, abreast))

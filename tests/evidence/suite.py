@@ -19,7 +19,7 @@ import test_core
 import test_rtl_device
 import test_utilization
 from cores import SMALL
-from evidence import test_control, test_corners, test_limits
+from evidence import test_control, test_corners, test_limits, test_rates, test_waits
 from mxu._cache import digest
 from mxu_hw.core.axi import AxiCore
 from mxu_sim import toolchain, verilator
@@ -48,7 +48,7 @@ class Overrun(AssertionError):
 def checks(skip="$^"):
     """One for each case of each test, but for those whose names match `skip`."""
     tests = list(_OF_THE_DEVICE)
-    for module in test_core, test_corners, test_limits, test_control:
+    for module in test_core, test_corners, test_limits, test_control, test_rates, test_waits:
         tests += [test for name, test in vars(module).items() if name.startswith("test_")]
     first = functools.partial(test_core.assert_random_programs, config=SMALL, seeds=range(4))
     found = [Check("the first four random programs", first, digest([inspect.getsource(test_core)]))]

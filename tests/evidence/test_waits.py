@@ -1,0 +1,106 @@
+"""An instruction waits for the job that it names, and for no other."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from cores import SMALL
+from evidence.jobs import BUSY, counted
+from mxu._isa.instructions import Queue
+from mxu._isa.sizes import QUEUE_DEPTH
+from mxu._runtime.target import Job
+from mxu.isa import assemble
+from test_core import WINDOW, target_of
+
+
+@pytest.mark.parametrize("slow", Queue)
+@pytest.mark.parametrize("waiter", Queue)
+def test_a_wait_holds_alike_from_every_place_in_a_full_queue(rtl, waiter, slow):
+    """The trace says when the waiter started, and when the instruction that it names finished."""
+    issued, lines, waits = Counter(), ["begin"], []
+    all_done = " ".join(f"wait_{queue}=0" for queue in BUSY)
+
+    def issue(queue, size=0, wait=""):
+        body, step = BUSY[queue.name.lower()]
+        lines.append(f"{body.format(n=max(1, step * size))} {wait}")
+        issued[queue] += 1
+        return issued[queue] - 1
+
+    for turn in range(QUEUE_DEPTH):
+        # Each turn ends one place further on in both queues.
+        distance = turn if waiter != slow else 0
+        named = issue(slow, 1, all_done)
+        for _ in range(distance):
+            issue(slow)
+        waits.append((named, issue(waiter, 0, f"wait_{slow.name.lower()}={distance}")))
+        for _ in range(QUEUE_DEPTH - (waiter == slow)):
+            issue(waiter)
+        while issued[slow] % QUEUE_DEPTH != (turn + 1) % QUEUE_DEPTH:
+            issue(slow)
+    if slow is Queue.LOAD:  # Fetches would wait behind it, so judge a turn that is in the cache.
+        lines = ["loop count=2", *lines, "next"]
+        waits = [(named + issued[slow], number + issued[waiter]) for named, number in waits]
+    target, code = target_of(rtl(SMALL, 0, WINDOW)), assemble("\n".join([*lines, "end"]))
+    target.write(16384, np.frombuffer(code, "<u2"))
+    spans = target.execute(Job(16384, code, traced=True, max_cycles=10**6)).spans
+    (gap,) = {spans[waiter][number][0] - spans[slow][named][1] for named, number in waits}
+    assert 0 < gap < 8
+
+
+@pytest.mark.parametrize("slow", Queue)
+@pytest.mark.parametrize("waiter", Queue)
+def test_only_the_ticket_that_a_wait_names_ends_it(rtl, waiter, slow):
+    """A third queue holds up the job before the named one, so that both finish during the wait."""
+    third = next(queue for queue in reversed(Queue) if queue not in (waiter, slow))
+    target = target_of(rtl(SMALL, 0, WINDOW))
+
+    def job(queue, steps=0, **waits):
+        body, step = BUSY[queue.name.lower()]
+        waits = (f"wait_{name.lower()}={distance}" for name, distance in waits.items())
+        return assemble(" ".join([body.format(n=max(1, int(step * steps))), *waits]))
+
+    begin, end = assemble("begin"), assemble("end")
+    pair = job(third, 1) + job(slow, **{third.name: 0}) + job(slow, 1 / 8)
+    for place in range(QUEUE_DEPTH):
+        # At each place in the waiter's queue, each bit of the ticket takes both values.
+        if waiter is slow:
+            cases = [((place - 1 - distance) % QUEUE_DEPTH, distance) for distance in (0, 1, 2, 4)]
+        else:
+            cases = [(place, 0), (QUEUE_DEPTH - 1 - place, 0)]
+        for ticket, distance in cases:
+            earlier = (ticket - 1) % QUEUE_DEPTH
+            code = begin + job(waiter) * place * (waiter is not slow) + job(slow) * earlier + pair
+            code += job(slow) * distance + job(waiter, **{slow.name: distance}) + end
+            target.write(16384, np.frombuffer(code, "<u2"))
+            spans = target.execute(Job(16384, code, traced=True, max_cycles=10**5)).spans
+            assert spans[waiter][-1][0] > spans[slow][earlier + 1][1], (place, ticket)
+
+
+# For each queue, a job in so many pieces that its unit cannot take the next one until it is nearly
+# done, by when all earlier ones have finished.
+PIECEMEAL = {
+    "load": "load scratchpad=bank3 memory=4096 rows=80 words=1",
+    "matrix": "matmul y=bank3 a=0 w=bank1 m=1 k=4 n=200",
+    "vector": "vector y=bank3 a=0 cols=40 operation=copy",
+    "store": "store scratchpad=bank3 memory=4096 rows=80 words=1",
+}
+
+
+@pytest.mark.parametrize("queue", BUSY)
+def test_a_wait_on_its_own_queue_is_not_held_by_the_jobs_after_the_named_one(rtl, queue):
+    """The named job is unfinished when the waiter is issued, and finished before its turn."""
+    body, step = BUSY[queue]
+    long, short = body.format(n=step), body.format(n=1)
+
+    def cycles(between, wait):
+        jobs = [f"{long} wait_{queue}=0", *[short] * (between - 1), PIECEMEAL[queue]]
+        jobs += [f"{short} {wait}"] + [short] * (between % 2 == 0)
+        # An odd number of jobs visits every place in the queue. The first turn fills the cache.
+        text = "\n".join([f"loop count={QUEUE_DEPTH + 1}", *jobs, "next"])
+        return counted(rtl, text)["cycles"]
+
+    for distance in range(1, QUEUE_DEPTH - 1):
+        unhindered = cycles(distance, "")
+        assert cycles(distance, f"wait_{queue}={distance}") == unhindered, distance
+    assert cycles(distance, f"wait_{queue}=0") > unhindered
