@@ -1,4 +1,4 @@
-"""Print the accuracy table of docs/numerics.md: `python benchmarks/accuracy.py`."""
+"""Print the accuracy table of docs/reference/numerics.md: `python benchmarks/accuracy.py`."""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The 4×4 arrays of docs/asic.md in a library's cells, and how long `--power` takes on a 4×4 unit.
+"""The 4×4 arrays of docs/use/asic.md in a library's cells, and `--power`'s time on a 4×4 unit.
 
 usage: python benchmarks/asic.py LIBERTY
 """

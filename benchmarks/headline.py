@@ -5,7 +5,7 @@ is measured again only when that changes. So an interrupted run goes on where it
 seeds of an earlier version of the design are then dropped.
 
 usage: python benchmarks/headline.py [--jobs N] [FIGURE ...]
-A FIGURE is a name such as fused, ieee:2, ecpix5-85f:1, sustained or verilog; the number is a seed.
+A FIGURE is a name such as fused, fused:2, ecpix5-85f:1, sustained or verilog; the number is a seed.
 """
 
 import argparse
@@ -44,7 +44,8 @@ SIMULATED, SIDE = "ulx3s-85f", 1024
 LARGEST = Config(128, 128)
 
 FIGURES = [
-    *(f"{name}:{seed}" for name in (*UNITS, FLAGSHIP) for seed in SEEDS),
+    *(f"{name}:{seed}" for name in ("fused", FLAGSHIP) for seed in SEEDS),
+    "ieee:1",
     *(f"{name}:{board_named(name).seed}" for name in all_boards() if name != FLAGSHIP),
     "sustained",
     "verilog",

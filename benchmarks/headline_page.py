@@ -1,4 +1,4 @@
-"""The tables and the plot in docs/performance.md, made from the stored headline figures."""
+"""The tables and the plot in docs/reference/performance.md, from the stored headline figures."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from mxu.files import replacing
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "benchmarks" / "headline.json"
-PAGE = ROOT / "docs" / "performance.md"
+PAGE = ROOT / "docs/reference/performance.md"
 PLOT = ROOT / "docs" / "images" / "peak.png"
 VERSION = 1
 GENERATED = re.compile(r"(?s)(?<=<!-- make bench writes from here -->\n).*(?=<!-- to here -->)")

@@ -1,4 +1,4 @@
-"""The figures of docs/pods.md, for pods of 16x16 cores with the default memory.
+"""The figures of docs/use/pods.md, for pods of 16x16 cores with the default memory.
 
 usage: python benchmarks/pods.py [--pod model]
 """

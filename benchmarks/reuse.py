@@ -1,4 +1,4 @@
-"""The table and the picture of docs/why-systolic.md, from counted actions and the default energies.
+"""The table and the picture of docs/learn/why-systolic.md, from counted actions.
 
 usage: python benchmarks/reuse.py [PICTURE]
 """

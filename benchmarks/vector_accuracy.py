@@ -1,4 +1,4 @@
-"""Print the error table of docs/vector.md: `python benchmarks/vector_accuracy.py`."""
+"""Print the error table of docs/reference/vector.md: `python benchmarks/vector_accuracy.py`."""
 
 import sys
 from pathlib import Path

@@ -20,7 +20,7 @@ def run(args: argparse.Namespace) -> int:
     config = options.config_from(args)
     if not args.liberty:
         raise InputError(
-            "--family asic needs --liberty FILE; docs/asic.md says where open ones are"
+            "--family asic needs --liberty FILE; docs/use/asic.md says where open ones are"
         )
     operands = _operands(args, config) if args.power else None
     table = table_from(args.energy_table)

@@ -1,4 +1,7 @@
-"""The golden model: plain numpy that defines every result bit. docs/numerics.md is its prose."""
+"""The golden model: plain numpy that defines every result bit.
+
+docs/reference/numerics.md is its prose.
+"""
 
 import math
 from typing import Any
@@ -65,7 +68,7 @@ def vector(operation: Operation, a: ArrayLike, b: ArrayLike | None = None) -> Fl
     """What the vector unit gives for operands that broadcast together and round to fp32.
 
     A reduction works along the last axis, which stays, with length 1. `select` gives `a`, whatever
-    `b` is. docs/vector.md states the rules.
+    `b` is. docs/reference/vector.md states the rules.
     """
     if not isinstance(operation, Operation):
         raise InputError(f"operation must be an mxu.isa.Operation, not {shown(operation)}")

@@ -1,6 +1,7 @@
 """Writing programs for the core, as Python objects or as text.
 
-docs/instructions.md lists the instructions, and docs/assembly.md gives the text's syntax.
+docs/reference/instructions.md lists the instructions, and docs/reference/assembly.md
+gives the text's syntax.
 """
 
 from mxu.spec.isa.assembly import assemble, disassemble

@@ -1,1 +1,4 @@
-"""Exhaustive runs, random campaigns, coverage and mutants. docs/verification.md has the results."""
+"""Exhaustive runs, random campaigns, coverage and mutants.
+
+docs/internals/verification.md has the results.
+"""

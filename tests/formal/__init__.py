@@ -1,1 +1,1 @@
-"""Proofs about the hardware. docs/formal.md lists them."""
+"""Proofs about the hardware. docs/internals/formal.md lists them."""

@@ -1,4 +1,4 @@
-"""The PEs, and whole arrays of them, against the rules of docs/numerics.md."""
+"""The PEs, and whole arrays of them, against the rules of docs/reference/numerics.md."""
 
 from mxu import Config
 from mxu_hw.arithmetic.adder import Fp32Adder

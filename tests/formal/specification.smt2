@@ -1,5 +1,5 @@
 ; What the arithmetic must give. All rounding to a float is SMT-LIB's own, which is IEEE 754's.
-; This file adds only the rules of docs/numerics.md: flushing, one NaN, and the fused terms.
+; This file adds only the rules of docs/reference/numerics.md: flushing, one NaN, and the fused terms.
 
 (define-sort Fp32 () (_ BitVec 32))
 (define-sort Bf16 () (_ BitVec 16))

@@ -88,7 +88,7 @@ def check_build(board, report, path):
     assert len(re.findall(r"OUTREG\.OUTREGMODE FF", settings)) == outputs
     inputs = pins.get("sdram_dq", 0)
     assert len(re.findall(r"FF\.INREGMODE FF", settings)) == inputs
-    falling_edge = report["clock_mhz"] <= 80  # From the table in docs/sdram.md.
+    falling_edge = report["clock_mhz"] <= 80  # From the table in docs/internals/sdram.md.
     assert len(re.findall(r"CLKIMUX INV", settings)) == inputs * falling_edge
 
     # A pad that the design does not read is still pulled up.

@@ -69,7 +69,10 @@ def dense_model():
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     """The manual's commands and its C, carried out."""
-    folder, page = tmp_path_factory.mktemp("firmware"), (ROOT / "docs/integration.md").read_text()
+    folder, page = (
+        tmp_path_factory.mktemp("firmware"),
+        (ROOT / "docs/use/integration.md").read_text(),
+    )
     written(folder, dense_model(), "classifier.onnx")
     with chdir(folder):
         for command in re.findall(r"(?m)^mxu ((?:compile|embed) .*)", page):

@@ -12,7 +12,7 @@ from tests.support.commands import command
 from tests.support.manual import blocks, command_lines, run_snippets
 from tests.support.paths import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 NEEDS_A_BOARD_OR_A_ROUTE = re.compile(r"\b(bitstream|program|pnr|bench|serial)\b")
 SETS_UP_OR_CHECKS = re.compile(r"make (help|setup|frameworks|test|test-long|lint|formal)\b")
 
@@ -31,20 +31,22 @@ def succeeds(line):
     return out
 
 
-@pytest.mark.parametrize("page", ["../README.md", "devices.md", "programming.md", "sweep.md"])
+@pytest.mark.parametrize(
+    "page", ["../README.md", "use/devices.md", "use/programming.md", "use/sweep.md"]
+)
 def test_the_python_runs(page):
     assert "mxu" in run_snippets(page)
 
 
 def test_the_python_of_pods_runs():
     pytest.importorskip("jax")
-    assert "mxu" in run_snippets("pods.md")
+    assert "mxu" in run_snippets("use/pods.md")
 
 
 def test_the_tutorial_runs_from_top_to_bottom():
     pytest.importorskip("jax")
     names, printed = {}, []
-    for language, text in blocks("tutorial.md"):
+    for language, text in blocks("learn/tutorial.md"):
         if language == "python":
             exec(text, names)
         else:
@@ -101,4 +103,4 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])
+    assert all(f"({page.relative_to(ROOT)})" in PAGES[0].read_text() for page in PAGES[1:])

@@ -100,7 +100,7 @@ def test_a_bad_table_is_refused(tmp_path, text, message):
 
 
 def test_the_manual_has_the_default_table():
-    rows = re.findall(r"(?m)^\| `(\w+)` \| ([\d.]+) \|", (ROOT / "docs/energy.md").read_text())
+    rows = re.findall(r"(?m)^\| `(\w+)` \| ([\d.]+) \|", (ROOT / "docs/use/energy.md").read_text())
     assert {name: float(value) for name, value in rows} == asdict(EnergyTable())
 
 

@@ -48,7 +48,7 @@ def test_a_weight_is_kept_once_and_as_the_device_holds_it(saved):
 
 
 def test_the_manual_names_every_operation():
-    page = (ROOT / "docs/model-format.md").read_text()
+    page = (ROOT / "docs/reference/model-format.md").read_text()
     assert [name for name in OPERATIONS if f"`{name}`" not in page] == []
 
 

@@ -1,4 +1,4 @@
-"""Scalar references for docs/numerics.md. They share no code with `mxu`.
+"""Scalar references for docs/reference/numerics.md. They share no code with `mxu`.
 
 Values are fp32 bit patterns in Python integers; a bf16 value is a pattern whose low half is zero.
 SoftFloat supplies the IEEE operations, with flushing added on top. Exact rationals supply the

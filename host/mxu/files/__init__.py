@@ -1,4 +1,4 @@
-"""Matrices in files: .npy, .npz, .safetensors and CSV. docs/files.md is the reference."""
+"""Matrices in files: .npy, .npz, .safetensors and CSV. docs/use/files.md is the reference."""
 
 from mxu.files.read import as_path, file_of, is_text, load_matrix
 from mxu.files.replace import check_apart, check_writable, replacing, write_together, writing

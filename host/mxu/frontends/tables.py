@@ -1,4 +1,4 @@
-"""docs/operators.md, from the front ends' own tables. It imports none of their frameworks."""
+"""docs/reference/operators.md, from the front ends' own tables. It imports no framework."""
 
 from collections.abc import Iterable
 
@@ -10,7 +10,7 @@ from mxu.ir.tensor import ELEMENTWISE, Tensor, in_order
 from mxu.support.markdown import rewrite
 
 COMMAND = "python -m mxu.frontends.tables docs"
-FILE = "operators.md"
+FILE = "reference/operators.md"
 
 
 def page() -> str:
@@ -32,7 +32,7 @@ def page() -> str:
         f"{len(OPERATORS)} operators, from opset 11 on. ONNX's own node tests run for each that "
         "has any, and the rest are compared with onnxruntime. Any "
         "operator whose inputs are all constant is computed when the model is compiled. See "
-        "[onnx.md](onnx.md).",
+        "[ONNX](../use/onnx.md).",
         "",
         _names(name for name, notes in limits.items() if not notes),
         "",

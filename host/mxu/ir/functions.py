@@ -1,4 +1,4 @@
-"""The functions of neural networks. docs/operators.md gives their measured errors."""
+"""The functions of neural networks. docs/reference/operators.md gives their measured errors."""
 
 import math
 

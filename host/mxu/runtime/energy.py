@@ -64,7 +64,7 @@ def _action(kind: str, picojoules: float) -> Any:
 class EnergyTable:
     """Picojoules for each action. The defaults are for a chip in IHP's 130 nm process at 1.2 V.
 
-    docs/energy.md says what each action is, and where its figure comes from.
+    docs/use/energy.md says what each action is, and where its figure comes from.
     """
 
     mac: float = _action("arithmetic", 5.77)

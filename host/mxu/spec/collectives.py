@@ -1,4 +1,4 @@
-"""The golden model of a pod's collectives. docs/pods.md is its prose.
+"""The golden model of a pod's collectives. docs/use/pods.md is its prose.
 
 Each takes and returns an array whose first axis is the cores, numbered row-major in a torus of
 some `shape`. A *group* is the cores that differ only along the chosen `axes` of the torus, numbered

@@ -30,7 +30,7 @@ class Core(Block):
 
     Whatever halts a program, the engine is reset and the port finishes its bursts, so the next
     program starts clean. Only the scratchpad and the accumulators keep their contents. `busy` and
-    `irq` are as in the registers. docs/programming.md is the programmer's view.
+    `irq` are as in the registers. docs/use/programming.md is the programmer's view.
 
     With ports, it has `links`, each of which needs a cable that is paced by `link_rate`.
     """

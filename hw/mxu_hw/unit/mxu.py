@@ -33,7 +33,7 @@ class Mxu(Block):
 
     `idle` is high when every accepted command is complete and its results have been taken.
     `errors` holds its bits until a reset. `backlog` makes room for that many more rows of results
-    to wait before the array has to. docs/interface.md has the details.
+    to wait before the array has to. docs/reference/interface.md has the details.
 
     Attributes:
         latency: Cycles from a row of activations to its result.

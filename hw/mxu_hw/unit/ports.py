@@ -1,4 +1,4 @@
-"""What crosses the matrix unit's boundary. docs/interface.md is the user's view of it."""
+"""What crosses the matrix unit's boundary. docs/reference/interface.md is the user's view of it."""
 
 from amaranth.hdl import ShapeLike
 from amaranth.lib import data, stream

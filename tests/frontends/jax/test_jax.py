@@ -186,6 +186,6 @@ def test_bad_input_gets_one_line(device, call, message):
 
 
 def test_the_manual(in_empty_folder):
-    names = run_snippets("jax.md")
+    names = run_snippets("use/jax.md")
     np.testing.assert_allclose(names["fitted"], names["true"], atol=0.02)
     np.testing.assert_allclose(names["y"], names["x"] @ names["true"], atol=0.2)

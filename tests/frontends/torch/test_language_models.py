@@ -103,6 +103,6 @@ def test_the_chat_example_takes_a_folder(tmp_path, monkeypatch, capsys):
 
 def test_the_manual():
     pytest.importorskip("jax")
-    names = run_snippets("language-models.md")
+    names = run_snippets("use/language-models.md")
     assert names["tokens"].shape == (1, 10)
     assert names["work"][-1] == 2 * names["work"][0]

@@ -219,6 +219,6 @@ def test_the_resnet_example(tmp_path, monkeypatch, capsys):
 
 
 def test_the_manual(device, in_empty_folder):
-    names = run_snippets("pytorch.md")
+    names = run_snippets("use/pytorch.md")
     agree(names["y"], names["model"](names["x"]))
     assert torch.equal(torch.from_numpy(names["again"]), names["y"])

@@ -214,6 +214,6 @@ def test_a_cnn_is_as_accurate_as_in_float32():
 @pytest.mark.long
 def test_the_manual(in_empty_folder):
     pytest.importorskip("flax")
-    names = run_snippets("training.md")
+    names = run_snippets("use/training.md")
     assert names["flax_loss"] < 0.2 and names["loss"] < 0.2
     agree(torch.load("net.pt"), names["net"].state_dict(), 0)

@@ -124,7 +124,7 @@ def test_mistakes(text, message):
 
 
 def example(language):
-    page = (DOCS / "assembly.md").read_text(encoding="utf-8")
+    page = (DOCS / "reference/assembly.md").read_text(encoding="utf-8")
     return re.search(f"```{language}\n(.*?)```", page, re.DOTALL)[1]
 
 

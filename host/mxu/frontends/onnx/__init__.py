@@ -1,1 +1,1 @@
-"""The ONNX front end. docs/onnx.md is its manual."""
+"""The ONNX front end. docs/use/onnx.md is its manual."""

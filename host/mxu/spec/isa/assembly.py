@@ -1,4 +1,4 @@
-"""Programs as text. docs/assembly.md gives the syntax."""
+"""Programs as text. docs/reference/assembly.md gives the syntax."""
 
 import difflib
 import re

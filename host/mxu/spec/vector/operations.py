@@ -1,4 +1,4 @@
-"""What each `Operation` computes. docs/vector.md states the same rules in words."""
+"""What each `Operation` computes. docs/reference/vector.md states the same rules in words."""
 
 from collections.abc import Callable
 from typing import Any

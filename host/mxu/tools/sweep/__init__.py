@@ -1,1 +1,1 @@
-"""One workload on many designs. docs/sweep.md is the reference."""
+"""One workload on many designs. docs/use/sweep.md is the reference."""
