@@ -20,7 +20,9 @@ from mxu.spec.operands import check_size
 from mxu.support.integers import ceil_div
 
 Ints = Sequence[int]
-_LOOK_UP = "run-time indices are [looked up](compiler.md#look-ups) on the core or the host"
+_LOOK_UP = (
+    "run-time indices are [looked up](../internals/compiler.md#look-ups) on the core or the host"
+)
 _COMBINATIONS = {"none": None, "add": add, "mul": multiply, "max": maximum, "min": minimum}
 
 
