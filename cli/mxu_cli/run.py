@@ -28,9 +28,9 @@ from mxu.files.messages import about
 from mxu.runtime import stored
 from mxu.runtime.device import session_of
 from mxu.runtime.energy import table_from
+from mxu.runtime.figures import check_plot
 from mxu.runtime.model import interface_of, model_of, run_model
 from mxu.runtime.report import board_costs
-from mxu.runtime.roofline import check_plot
 from mxu.spec.formats import BFLOAT16
 from mxu_cli import energy_options, models, options
 

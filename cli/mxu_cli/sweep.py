@@ -30,7 +30,7 @@ from mxu import Config, InputError, Memory
 from mxu.files import check_apart, check_writable, file_of
 from mxu.files.messages import about, quote
 from mxu.runtime.energy import table_from
-from mxu.runtime.roofline import check_plot
+from mxu.runtime.figures import check_plot
 from mxu.spec.boards import preset_named
 from mxu.tools.sweep import plots, tables, workloads
 from mxu.tools.sweep.grid import PARAMETERS, POD_PARAMETERS, Point, points_of

@@ -184,3 +184,12 @@ def test_a_reserved_name():
     for names in ["y", "y.npy"], ["y\0z"]:
         with pytest.raises(mxu.InputError, match="reserves the name"):
             save_arrays(Path("z.npz"), dict.fromkeys(names, np.ones(1)))
+
+
+def test_a_pod_writes_no_timeline_over_a_model_of_its_cores():
+    before = Path("m.onnx").read_bytes()
+    with mxu.open_pod("model", 2) as pod:
+        mxu.load_onnx("m.onnx", pod.cores[1])
+        with pytest.raises(mxu.InputError, match="also an input"), pod.timeline("m.onnx"):
+            pass
+    assert Path("m.onnx").read_bytes() == before

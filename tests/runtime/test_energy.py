@@ -79,6 +79,12 @@ def test_a_table_changes_what_it_names(tmp_path, encoding):
     assert EnergyTable.read(file) == EnergyTable(dram_byte=64) != EnergyTable()
 
 
+@pytest.mark.parametrize("text", ["```toml\nmac = 1.25\n```\n", "mac\xa0=\xa01.25\u200b"])
+def test_a_table_may_be_pasted_from_a_page(tmp_path, text):
+    (file := tmp_path / "t.toml").write_bytes(text.encode())
+    assert EnergyTable.read(file) == EnergyTable(mac=1.25)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

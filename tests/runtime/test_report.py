@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -82,6 +83,14 @@ def test_plot(report, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     with pytest.raises(mxu.ToolError, match=r'pip install "\.\[plot\]"'):
         report.plot(tmp_path / "a.png")
+
+
+def test_plot_of_a_layer_that_its_links_limit(report, tmp_path):
+    pytest.importorskip("matplotlib")
+    first, *others = report.layers
+    on_pod = replace(report, layers=(replace(first, limit="links"), *others))
+    on_pod.plot(tmp_path / "a.svg")
+    assert "limited by links" in (tmp_path / "a.svg").read_text()
 
 
 def test_the_page_of_operators_is_fresh_and_needs_no_framework(tmp_path):

@@ -52,9 +52,13 @@ def read_text(path: Path, rest: str) -> NDArray[np.float64]:
 
 
 def read_lines(path: Path) -> list[str]:
-    """With typographic signs made plain. Markdown's fences are blank."""
     if "\0" in (text := decode(path.read_bytes())):
         raise InputError("is binary or corrupt, not CSV text")
+    return plain_lines(text)
+
+
+def plain_lines(text: str) -> list[str]:
+    """As if typed and not pasted: typographic signs are plain, and Markdown's fences blank."""
     lines = text.translate(_PLAIN).splitlines()
     return ["" if _FENCE.fullmatch(line) else line for line in lines]
 

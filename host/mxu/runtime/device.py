@@ -2,8 +2,8 @@
 
 import math
 import os
-from collections.abc import Callable, Collection, Hashable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib import metadata
 from numbers import Integral, Real
 from typing import Any, Self
@@ -142,16 +142,9 @@ class Device:
         """
         return self._session.overlap()
 
-    @contextmanager
-    def timeline(self, path: str | os.PathLike[str]) -> Iterator[None]:
+    def timeline(self, path: str | os.PathLike[str]) -> AbstractContextManager[None]:
         """Write the queues' work, in the calls made meanwhile, to a file for ui.perfetto.dev."""
-        check_writable(target := as_path(path))
-        check_apart([target], self._session.model_files)
-        with recording(self) as runs:
-            yield
-        check_apart([target], self._session.model_files)  # A model may have been read meanwhile.
-        with writing(target) as file:
-            file.write(as_trace([runs], self.config))
+        return writing_timeline(path, [self])
 
     def close(self) -> None:
         """Free the device, and with it its arrays. Closing it again does nothing."""
@@ -221,6 +214,24 @@ def recording(device: Device) -> Iterator[list[Run]]:
         yield runs
     finally:
         session.recorders = [other for other in session.recorders if other is not runs]
+
+
+@contextmanager
+def writing_timeline(path: str | os.PathLike[str], cores: Sequence[Device]) -> Iterator[None]:
+    """Trace the cores meanwhile, and then write the trace, but never over a model of theirs."""
+
+    def check_is_no_model() -> None:
+        for core in cores:
+            check_apart([target], session_of(core).model_files)
+
+    check_writable(target := as_path(path))
+    check_is_no_model()
+    with ExitStack() as stack:
+        runs = [stack.enter_context(recording(core)) for core in cores]
+        yield
+    check_is_no_model()  # One may have been read meanwhile.
+    with writing(target) as file:
+        file.write(as_trace(runs, cores[0].config))
 
 
 def open(name: str, config: Config | None = None, *, memory: Memory | None = None) -> Device:

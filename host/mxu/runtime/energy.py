@@ -10,7 +10,7 @@ from typing import Any
 
 from mxu.files import as_path
 from mxu.files.messages import naming, quote
-from mxu.files.text import decode
+from mxu.files.text import decode, plain_lines
 from mxu.spec.config import shown
 from mxu.support.errors import InputError
 
@@ -93,7 +93,8 @@ class EnergyTable:
         for name, value in vars(self).items():
             real = isinstance(value, Real) and not isinstance(value, bool)
             if not real or not 0 <= value <= _MOST_PICOJOULES:
-                raise InputError(f"{name} must be picojoules, from 0 to 1e12, not {shown(value)}")
+                wanted = "picojoules, as a bare number from 0 to 1e12"
+                raise InputError(f"{name} must be {wanted}, not {shown(value)}")
             object.__setattr__(self, name, float(value))
 
     @classmethod
@@ -102,8 +103,10 @@ class EnergyTable:
         with naming(file := as_path(path), "read"), file.open("rb") as stream:
             if len(data := stream.read(_MOST_BYTES + 1)) > _MOST_BYTES:
                 raise InputError(f"is no table of energies: it is over {_MOST_BYTES >> 10} KiB")
+            # TOML takes no other spaces than ASCII's, and web pages have no-break ones.
+            lines = (" ".join(line.split()) for line in plain_lines(decode(data)))
             try:
-                given = tomllib.loads("\n".join(decode(data).splitlines()))
+                given = tomllib.loads("\n".join(lines))
             except (ValueError, RecursionError) as error:
                 raise InputError(f"must have lines like `dram_byte = 40.5`: {error}") from None
             if not given:
@@ -134,11 +137,10 @@ def table_from(given: TableLike) -> EnergyTable:
 
 def joules(energy: float) -> str:
     """To three figures, as in "12.3 mJ"."""
+    if not energy:
+        return "0 J"
     energy = float(f"{energy:.3g}")
     prefix = next((prefix for prefix, size in _PREFIXES.items() if energy >= size), "p")
     value = energy / _PREFIXES[prefix]
-    return (
-        f"{value:,.{max(0, 2 - math.floor(math.log10(value) + 1e-9))}f} {prefix}J"
-        if value
-        else "0 J"
-    )
+    magnitude = math.floor(math.log10(value) + 1e-9)  # The quotient may fall just short of 10.
+    return f"{value:,.{max(0, 2 - magnitude)}f} {prefix}J"

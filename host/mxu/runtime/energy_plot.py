@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mxu.files import writing
 from mxu.files.messages import shorten
 from mxu.runtime.energy import KINDS, Energy, joules
-from mxu.runtime.roofline import check_plot
+from mxu.runtime.figures import check_plot, new_figure, save_figure
 from mxu.support.extras import require
 
 _COLOURS = dict(zip(KINDS, ("#0072b2", "#999999", "#009e73", "#d55e00", "#cc79a7"), strict=True))
@@ -23,8 +22,7 @@ def draw_energy(path: Path, title: str, bars: Sequence[tuple[str, Energy]]) -> A
     names, energies = [bars[n][0] for n in sorted(largest)], [bars[n][1] for n in sorted(largest)]
 
     size = 11, 2 + 0.24 * len(names)
-    figure = require("matplotlib.figure", "plot").Figure(size, layout="constrained")
-    figure.suptitle(title, parse_math=False)
+    figure = new_figure(title, size)
     axes, rows, ends = figure.subplots(), range(len(names)), [0.0] * len(names)
     for kind, label in KINDS.items():
         if any(widths := [getattr(energy, kind) for energy in energies]):
@@ -36,6 +34,5 @@ def draw_energy(path: Path, title: str, bars: Sequence[tuple[str, Energy]]) -> A
         figure.legend(loc="outside lower center", ncols=len(KINDS), frameon=False)
     axes.set_yticks(rows, [shorten(name, 52) for name in names], size=8, parse_math=False)
     axes.xaxis.set_major_formatter(require("matplotlib.ticker", "plot").EngFormatter("J"))
-    with writing(path) as file:
-        figure.savefig(file, format=path.suffix.lower()[1:], dpi=100)
+    save_figure(figure, path)
     return figure

@@ -4,20 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mxu.files import check_writable, writing
 from mxu.files.messages import shorten
+from mxu.runtime.figures import check_plot, new_figure, save_figure
 from mxu.runtime.layer import Layer
-from mxu.support.extras import require
 
-_FORMATS = ".png", ".svg", ".pdf"
-_STYLES = {"array": ("#0072b2", "o"), "vector": ("#009e73", "s"), "memory": ("#d55e00", "^")}
-_NAMED = 16
-
-
-def check_plot(path: Path) -> None:
-    """Refuse now, before long work, what `draw` would refuse."""
-    check_writable(path, _FORMATS)
-    require("matplotlib.figure", "plot")
+_STYLES = {  # A colour and a marker for each `Layer.limit`.
+    "array": ("#0072b2", "o"),
+    "vector": ("#009e73", "s"),
+    "memory": ("#d55e00", "^"),
+    "links": ("#cc79a7", "D"),
+}
+_MOST_BARS = 16
 
 
 def draw(
@@ -25,13 +22,11 @@ def draw(
 ) -> None:
     """`peak` is in MACs a cycle, and `bandwidth` in bytes."""
     check_plot(path)
-    figure = require("matplotlib.figure", "plot").Figure(figsize=(12, 5.5), layout="constrained")
+    figure = new_figure(title, (12, 5.5))
     roofline, bars = figure.subplots(1, 2, width_ratios=(3, 2))
-    figure.suptitle(title)
     _roofline(roofline, layers, peak, bandwidth, half_duplex)
     _longest(bars, layers)
-    with writing(path) as file:
-        figure.savefig(file, format=path.suffix.lower()[1:], dpi=120)
+    save_figure(figure, path, dpi=120)
 
 
 def _roofline(
@@ -72,7 +67,7 @@ def _roofline(
 
 
 def _longest(axes: Any, layers: Sequence[Layer]) -> None:
-    longest = sorted(layers, key=lambda x: -x.cycles)[:_NAMED]
+    longest = sorted(layers, key=lambda x: -x.cycles)[:_MOST_BARS]
     rows = range(len(longest))
     bars = axes.barh(rows, [x.cycles for x in longest], color=list(map(_colour, longest)))
     axes.bar_label(bars, [f"{x.utilization:.0%}, {x.limit}" for x in longest], padding=3, size=8)

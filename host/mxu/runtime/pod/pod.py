@@ -2,26 +2,24 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from importlib import metadata
 from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from mxu.files import as_path, check_writable, writing
 from mxu.ir import collectives
 from mxu.ir.collectives import Group
 from mxu.ir.evaluate import VECTOR_OPERATIONS
 from mxu.ir.tensor import Tensor
-from mxu.runtime.device import Device, open_target, recording, session_of
+from mxu.runtime.device import Device, open_target, session_of, writing_timeline
 from mxu.runtime.loader import compiled
 from mxu.runtime.pod.sharded import ShardedArray, Split, fitting, jax_mesh
 from mxu.runtime.pod.together import Seat, together
 from mxu.runtime.pod_target import PodTarget
 from mxu.runtime.stats import Stats, utilization
-from mxu.runtime.timeline import as_trace
 from mxu.spec.collectives import Axes, checked_axes, checked_pairs, require_reducing
 from mxu.spec.config import Config, require_config, shown
 from mxu.spec.isa.instructions import Operation
@@ -178,18 +176,14 @@ class Pod:
         They share this pod's cores and memories, and may run at the same time in different threads.
         """
         devices = dict(zip(self._target.cores, self.cores, strict=True))
-        parts = self._target.slices(shapes, [without] if isinstance(without, int) else without)
+        parts = self._target.slices(
+            shapes, without if isinstance(without, Collection) else [without]
+        )
         return [Pod(part, [devices[core] for core in part.cores]) for part in parts]
 
-    @contextmanager
-    def timeline(self, path: str | os.PathLike[str]) -> Iterator[None]:
+    def timeline(self, path: str | os.PathLike[str]) -> AbstractContextManager[None]:
         """Write each core's queues and links, in the calls made meanwhile, for ui.perfetto.dev."""
-        check_writable(target := as_path(path))
-        with ExitStack() as stack:
-            runs = [stack.enter_context(recording(core)) for core in self.cores]
-            yield
-        with writing(target) as file:
-            file.write(as_trace(runs, self.config))
+        return writing_timeline(path, self.cores)
 
     def close(self) -> None:
         """Free the cores, and with them their arrays. A slice leaves them to its pod."""

@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from mxu.files import writing
 from mxu.runtime.energy_plot import draw_energy
-from mxu.runtime.roofline import check_plot
+from mxu.runtime.figures import check_plot, new_figure, save_figure
 from mxu.support.extras import require
 from mxu.support.integers import ceil_div
 from mxu.tools.sweep.run import Record, energy_of
@@ -57,8 +56,7 @@ def draw(path: Path, title: str, records: Sequence[Record], swept: Sequence[str]
 
     sources = [record["area_source"] for record in records if record.get("luts")]
     area, luts = bool(sources), ", ".join(["LUTs", *sources[:1]])
-    figure = require("matplotlib.figure", "plot").Figure((14 + 4 * area, 7), layout="constrained")
-    figure.suptitle(title, parse_math=False)
+    figure = new_figure(title, (14 + 4 * area, 7))
     grid = figure.subplots(2, 3 + area)
     panels = dict(zip([*grid[:, :2].flat, *grid[:, 2]], _PANELS.items(), strict=True))
     if area:
@@ -88,8 +86,7 @@ def draw(path: Path, title: str, records: Sequence[Record], swept: Sequence[str]
     grid[0, 1].set_ylim(0, 104)
     if 1 < len(lines) <= _NAMED:
         figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
-    with writing(path) as file:
-        figure.savefig(file, format=path.suffix.lower()[1:], dpi=100)
+    save_figure(figure, path)
     return figure
 
 
