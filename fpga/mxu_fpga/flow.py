@@ -93,7 +93,7 @@ def pnr(
 
 def recipe(top: Block, family: Family) -> str:
     """A hash of the design, and of the tools that map it and their options."""
-    tools = [yowasp.version(tool) for tool in ("yowasp-yosys", NEXTPNR)]
+    tools = [yowasp.version(tool) for tool in (yowasp.YOSYS, NEXTPNR)]
     return digest([to_verilog(top, family.natives), *script(top.module_name, family), *tools])
 
 

@@ -14,7 +14,7 @@ from mxu_hw.block import Block
 from mxu_hw.verilog import to_verilog
 
 NETLIST = "netlist.json"
-_YOSYS, _PART = "yowasp-yosys", "part.il"
+_PART = "part.il"
 # Each cell would list the source line of every instance above it.
 _FLATTEN = "setattr -unset src", "flatten -noscopeinfo", "opt_clean -purge"
 
@@ -72,16 +72,15 @@ def _mapped_part(name: str, verilog: str, family: Family) -> Path:
         f"select {name}",
         f"write_rtlil -selected {_PART}",
     ]
-    key = digest([verilog, *commands, yowasp.version(_YOSYS)])
+    key = digest([verilog, *commands, yowasp.version(yowasp.YOSYS)])
     folder = cached("mapped", f"{name}-{key}", lambda at: _run(name, verilog, commands, family, at))
     return folder / _PART
 
 
 def _run(name: str, verilog: str, commands: list[str], family: Family, folder: Path) -> None:
     (folder / f"{name}.v").write_text(verilog)
-    (folder / "synth.ys").write_text("\n".join(commands) + "\n")
     doing = f"synthesizing {name} for {family.name}"
-    yowasp.run(_YOSYS, ["-s", "synth.ys"], folder=folder, doing=doing, timeout=4 * 3600)
+    yowasp.yosys("\n".join(commands), folder, doing=doing, file="synth.ys")
 
 
 def area_by_part(folder: Path, top: Block, family: Family) -> dict[str, Area]:

@@ -3,7 +3,6 @@
 import struct
 import threading
 from collections.abc import Sequence
-from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,8 +16,9 @@ from mxu.spec.pod import Link, Torus, settled_link
 from mxu_hw.core.axi import AxiCore
 from mxu_hw.pod.switch import MOST_SWITCHED, USUAL_CORES, FlatSwitch
 from mxu_sim.device import RtlTarget, unnamed_file
-from mxu_sim.tools import toolchain, verilator
-from mxu_sim.verilated.pipe import Kind, Simulator, core_flags
+from mxu_sim.tools import verilator
+from mxu_sim.verilated.pipe import Kind, Simulator, core_macros
+from mxu_sim.verilated.sources import read_sources
 
 _CABLE = struct.Struct("<2IdQ")
 _MILLION = 1_000_000
@@ -154,15 +154,12 @@ class _Core(RtlTarget):
 
 def build_pod(config: Config, places: int) -> Path:
     """The simulator of any pod of these cores whose switches have so many places."""
-    tool, switch = toolchain.require(toolchain.VERILATOR), FlatSwitch(config, places)
+    switch = FlatSwitch(config, places)
     sources = {"design.v": verilator.verilog_of(AxiCore(config))}
-    sources |= verilator.translated(
-        tool, switch.module_name, "Vswitch", verilator.verilog_of(switch)
-    )
-    for name in "pod.cpp", "core_rig.h", "axi_memory.h":
-        sources[name] = resources.files("mxu_sim.verilated").joinpath(name).read_text()
+    sources |= verilator.translated(switch.module_name, "Vswitch", verilator.verilog_of(switch))
+    sources |= read_sources("pod.cpp", "core_rig.h", "axi_memory.h")
     sources["wiring.h"] = f"#define PORTS {config.ports}\n" + "".join(
         f"#define {name}(X) {' '.join(f'X({n})' for n in range(count))}\n"
         for name, count in (("EACH_PORT", config.ports), ("EACH_PLACE", places))
     )
-    return verilator.build(tool, AxiCore.module_name, sources, core_flags(config))
+    return verilator.build_harness(AxiCore.module_name, sources, core_macros(config))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mxu import ToolError
 from tests.evidence.mutants import SELECT
+from tests.support.model_checker import PROVED, abc_script
 
 # The two copies start from the Verilog's initial values, and all inputs are free, reset included.
 # Memories and inner blocks are cut out: the copies read the same there, and must drive them alike.
@@ -21,26 +22,20 @@ cd sound; delete -input w:{select}; connect -nomap -nounset -set {select} 1'0; c
 cd mutated; delete -input w:{select}; connect -nomap -nounset -set {select} 1'1; cd
 miter -equiv -flatten sound mutated miter; hierarchy -top miter
 techmap; aigmap; opt_clean; setundef -zero -init; write_aiger -zinit miter.aig
-design -reset
-read_verilog <<END
-module gate(input a, b, output y); assign y = a & b; endmodule
-END
-simplemap; abc -script +write_blif,gate.blif;{solve};write_status,status.txt;read_blif,gate.blif
 """
-# yosys reaches ABC only to map gates, so it is given one gate, and gets that back.
-_SOLVE = "read,miter.aig;scleanup;dprove,-r,-T,5"
+_SOLVE = abc_script(["read miter.aig", "scleanup", "dprove -r -T 5", "write_status status.txt"])
 
 
 def proved(netlist, mutant):
     """Whether ABC proves that, whatever its inputs, the mutant's block behaves as it did."""
 
     def holds(module, plant):
-        script = _MITER.format(plant=plant, module=module, select=SELECT, solve=_SOLVE)
+        script = _MITER.format(plant=plant, module=module, select=SELECT) + _SOLVE
         try:
             folder = netlist.run(script, "proving")
         except ToolError:  # On a large miter, ABC may run out of stack. That proves nothing.
             return False
-        return (folder / "status.txt").read_text().startswith("snl_UNSAT")
+        return (folder / "status.txt").read_text().startswith(PROVED)
 
     return all(starmap(holds, netlist.commands(mutant, f"-ctrl {SELECT} 1 1").items()))
 

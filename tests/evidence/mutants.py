@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mxu.support.cache import cached, digest
-from tests.evidence.gates import yosys
+from mxu_fpga.yowasp import yosys
 
 SELECT = "mutant"
 VARIABLE = "MXU_MUTANT"
@@ -61,7 +61,7 @@ class Netlist:
         def fill(folder):
             # These repeat a register's initial value on its aliases, which trips `wreduce`.
             (folder / "design.v").write_text(re.sub(r"\(\* init = .*? \*\)", "", verilog))
-            yosys(script, folder, f"reading {top}")
+            yosys(script, folder, doing=f"reading {top}")
 
         self.top, self.key = top, digest([verilog, script])
         self._folder = cached("mutants", f"{top}-{self.key}", fill)
@@ -109,7 +109,7 @@ class Netlist:
 
         def fill(folder):
             (folder / "design.il").write_text((self._folder / "design.il").read_text())
-            yosys(f"read_rtlil design.il\n{script}", folder, doing)
+            yosys(f"read_rtlil design.il\n{script}", folder, doing=doing)
             (folder / "design.il").unlink()
 
         return cached("mutants", f"{self.top}-{digest([self.key, script])}", fill)
@@ -163,17 +163,17 @@ def _named_cells(module):
             readers[net].add(cell)
 
     def expression(cell, depth):
+        def describe(name, driver):
+            if name:
+                return name
+            return expression(driver, depth - 1) if depth and driver else "?"
+
         def operand(nets):
-            parts = dict.fromkeys(names.get(net) or (drivers.get(net),) for net in nets)
-            texts = [
-                part
-                if isinstance(part, str)
-                else expression(*part, depth - 1)
-                if depth and part[0]
-                else "?"
-                for part in list(parts)[:2]
-            ]
-            return "+".join(texts) or "constant"
+            """Its first two sources, each a named signal or else the cell that drives it."""
+            sources = dict.fromkeys(
+                (names[net], None) if net in names else (None, drivers.get(net)) for net in nets
+            )
+            return "+".join(describe(*source) for source in list(sources)[:2]) or "constant"
 
         return f"{cells[cell]['type'][1:]}({', '.join(map(operand, pins(cell, 'input')))})"
 

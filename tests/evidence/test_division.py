@@ -11,13 +11,13 @@ from mxu.spec.vector import functions
 from mxu_hw.vector.datapath import VectorDatapath
 from mxu_hw.vector.divider import GUESS_FRACTION_BITS
 from mxu_sim.inputs import vector_stimulus
-from mxu_sim.tools import toolchain, verilator
+from mxu_sim.tools import verilator
 from tests.evidence.blocks import assert_same
 from tests.evidence.corners import on_the_core
 from tests.evidence.exhaustive import flushed, shown
 from tests.support.core_rig import WINDOW, target_of
 from tests.support.cores import SMALL
-from tests.support.paths import HARNESSES
+from tests.support.harness import harness_source
 
 ONE = 0x3F80_0000
 LEADING_ONE = 1 << 23
@@ -105,9 +105,9 @@ def test_a_sample_on_the_core(rtl, operation):
     ("operation", "least"), [(Operation.DIVIDE, 10**7), (Operation.SQRT, 2**24)]
 )
 def test_every_close_call_and_every_root(operation, least):
-    top, harness = VectorDatapath(1), (HARNESSES / "lane.cpp").read_text()
-    sources = {"design.v": verilator.verilog_of(top), "lane.cpp": harness}
-    lane = verilator.build(toolchain.require(toolchain.VERILATOR), top.module_name, sources)
+    top = VectorDatapath(1)
+    sources = {"design.v": verilator.verilog_of(top), "lane.cpp": harness_source("lane.cpp")}
+    lane = verilator.build_harness(top.module_name, sources)
     count = 0
     for a, b in shown(np.array_split(OPERANDS[operation](1), 16, axis=1), operation.name.lower()):
         pairs = np.stack([a, b], axis=1).tobytes()

@@ -10,12 +10,11 @@ from amaranth.asserts import AnySeq, Initial
 from amaranth.lib.wiring import In
 
 from tests.formal.netlist import FLATTEN, Stuck, elaborate, signal_of, write_design, yosys
+from tests.support.model_checker import PROVED, REFUTED, abc_script
 
 # Looks for a cover, or a planted fault's counterexample, and skips the depths that are hard.
 _SEARCH = "bmc3 -F 200 -C 300 -J 3"
 _TO_GATES = f"{FLATTEN}; techmap; aigmap; opt_clean; write_aiger -zinit design.aig"
-# yosys reaches ABC only to map gates, so it is given one gate, and gets that back.
-_ONE_GATE = "module gate(input a, b, output y); assign y = a & b; endmodule\n"
 
 
 class Bench:
@@ -137,19 +136,19 @@ class Induction:
         jobs = [(0, len(checks), f"{induction}; dc2; pdr")]
         jobs += [(len(checks) + n, 1, _SEARCH) for n in range(len(covers))]
         proof, *reached = _solve(folder, jobs)
-        if proof[0] == "snl_SAT":
+        if proof[0] == REFUTED:
             check, cycle = map(int, proof[3:5])
             waves = _draw(folder, check, cycle)
             raise AssertionError(f"{checks[check]!r} fails in cycle {cycle}; see {waves}")
-        assert proof[0] == "snl_UNSAT" or _all_outputs_zero(folder / "left.aig")
-        missed = [name for name, s in zip(covers, reached, strict=True) if s[0] != "snl_SAT"]
+        assert proof[0] == PROVED or _all_outputs_zero(folder / "left.aig")
+        missed = [name for name, s in zip(covers, reached, strict=True) if s[0] != REFUTED]
         assert not missed, f"out of reach: {missed}"
 
     def refute(self, folder, check):
         """With its fault planted, the check has a counterexample."""
         number = list(self._write(folder, self.faults[check]).checks).index(check)
         (status,) = _solve(folder, [(number, 1, _SEARCH)])
-        assert status[0] == "snl_SAT", f"{check!r} does not notice {self.faults[check]}"
+        assert status[0] == REFUTED, f"{check!r} does not notice {self.faults[check]}"
 
     def _write(self, folder, fault=None):
         bench = Bench(self.stand_ins, fault)
@@ -174,15 +173,11 @@ def _all_outputs_zero(aiger):
 
 def _solve(folder, jobs):
     """A job is a first event, a count of them, and an engine. Returns each one's status line."""
-    script = [
+    commands = [
         f"&read design.aig; &cone -O {first} -R {count}; &scl; &put; {engine}; write_status {n}.txt"
         for n, (first, count, engine) in enumerate(jobs)
     ]
-    commands = ["write_blif gate.blif", *script, "read_blif gate.blif"]
-    (folder / "solve.abc").write_text("\n".join(commands) + "\n")
-    (folder / "gate.v").write_text(_ONE_GATE)
-    mapping = "design -reset; read_verilog gate.v; simplemap; abc -script solve.abc"
-    yosys(folder, f"{_TO_GATES}; {mapping}")
+    yosys(folder, _TO_GATES + abc_script(commands))
     return [(folder / f"{n}.txt").read_text().split()[:5] for n in range(len(jobs))]
 
 

@@ -1,7 +1,6 @@
 """The blocks that are built from the ECP5's own cells, simulated as mapped netlists."""
 
 import subprocess
-from importlib import resources
 
 import pytest
 
@@ -18,8 +17,9 @@ from mxu_hw.ram import RegisteredRam
 from mxu_hw.verilog import to_verilog
 from mxu_sim.runner.run import run_bench
 from mxu_sim.runner.tops import TOPS
-from mxu_sim.tools import toolchain, verilator
-from tests.support.paths import HARNESSES
+from mxu_sim.tools import verilator
+from mxu_sim.verilated.sources import read_source
+from tests.support.harness import harness_source
 
 LONG = pytest.mark.long
 # A width and a depth for each shape of block RAM, for LUT RAM, and for a RAM in two parts.
@@ -28,10 +28,7 @@ RAMS += [(36, 64)]  # Of LUTs, where block RAMs are short.
 
 
 def with_models(top, family=ECP5):
-    models = [
-        resources.files("mxu_sim.verilated").joinpath(name) for name in ("ecp5.v", "ecp5_cells.v")
-    ]
-    return "".join(model.read_text() for model in models) + mapped_verilog(top, family)
+    return read_source("ecp5.v") + read_source("ecp5_cells.v") + mapped_verilog(top, family)
 
 
 def test_every_pair_of_products_every_shift_and_each_shape_of_ram():
@@ -39,12 +36,12 @@ def test_every_pair_of_products_every_shift_and_each_shape_of_ram():
     top = SideBySide(pair=DoubleMultiplier(8), term=TermAdder(31), **rams)
     sources = {
         "design.v": with_models(top, fitted(top, ECP5, Area(multipliers=1))),
-        "cells.cpp": (HARNESSES / "cells.cpp").read_text(),
+        "cells.cpp": harness_source("cells.cpp"),
         "rams.h": "".join(f"RAM(ram{depth}, {width}, {depth})\n" for width, depth in RAMS),
     }
     assert sources["design.v"].count("  MULT18X18D #(") == 1
     assert sources["design.v"].count("  DP16KD #(") == 2 + 5 + 3
-    program = verilator.build(toolchain.require(toolchain.VERILATOR), top.module_name, sources)
+    program = verilator.build_harness(top.module_name, sources)
     result = subprocess.run([program], capture_output=True, text=True, timeout=600, check=False)
     assert result.stdout == f"{129**3 + 3} cycles agree\n"
 

@@ -10,20 +10,18 @@ from mxu.spec.formats import bf16_bits
 from mxu.support.integers import ceil_div
 from mxu_hw.array.grid import slot
 from mxu_hw.array.pairs import PairedArray
-from mxu_sim.tools import toolchain, verilator
-from tests.support.paths import HARNESSES
+from mxu_sim.tools import verilator
+from tests.support.harness import harness_source
 
 CONFIG = Config(3, 5)
 """Two whole pairs of columns, and half of one."""
 
 
 def build_around(verilog, flags=()):
-    sources = {"design.v": verilog, "array.cpp": (HARNESSES / "array.cpp").read_text()}
+    sources = {"design.v": verilog, "array.cpp": harness_source("array.cpp")}
     sums = ",".join(f"\\&top.sums_{col}" for col in range(CONFIG.cols))
-    tool, name = toolchain.require(toolchain.VERILATOR), PairedArray(CONFIG).module_name
-    return verilator.build(
-        tool, name, sources, [*flags, "-CFLAGS", f"-DSUMS={sums}"], optimise="-O0"
-    )
+    name = PairedArray(CONFIG).module_name
+    return verilator.build_harness(name, sources, {"SUMS": sums}, flags, optimise="-O0")
 
 
 @functools.cache

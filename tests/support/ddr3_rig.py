@@ -3,7 +3,6 @@
 import functools
 import json
 import subprocess
-from importlib import resources
 from types import SimpleNamespace
 
 from amaranth import ResetSignal
@@ -21,9 +20,10 @@ from mxu_hw.bus.arbiter import Arbiter
 from mxu_hw.bus.axi import axi
 from mxu_hw.bus.control import CONTROL
 from mxu_hw.verilog import to_verilog
-from mxu_sim.tools import toolchain, verilator
-from tests.support.memory_rig import Breach, header
-from tests.support.paths import HARNESSES
+from mxu_sim.tools import verilator
+from mxu_sim.verilated.sources import read_source, read_sources
+from tests.support.harness import harness_source
+from tests.support.memory_rig import Breach
 
 BEAT = 8
 
@@ -43,17 +43,15 @@ class SharedDdr3(Block):
 
 @functools.cache
 def program():
-    top, models = SharedDdr3(), resources.files("mxu_sim.verilated")
-    sources = {n: models.joinpath(n).read_text() for n in ("ddr3.v", "ddr3.h", "ecp5.v")}
+    top, sources = SharedDdr3(), read_sources("ddr3.v", "ddr3.h", "ecp5.v")
     clock = f"{top.module_name}.clk"
     sources["ddr3.v"] = sources["ddr3.v"].replace("mxu_board.memory_clock", clock)
     sources["design.v"] = to_verilog(top) + ddr3.verilog(DDR3_512MB, 100_000_000, simulated=True)
-    sources["ddr3_host.h"] = (HARNESSES / "ddr3_host.h").read_text()
-    sources["memory.cpp"] = (HARNESSES / "memory.cpp").read_text().replace(*header("sdram.h"))
-    sources["memory.cpp"] += models.joinpath("ddr3.cpp").read_text()  # One file compiles sooner.
-    macros = f"-DBUS_BITS=64 -DSIZE_BYTES={DDR3_512MB.size_bytes}u -DWITH_DDR3"
-    tool = toolchain.require(toolchain.VERILATOR)
-    return verilator.build(tool, top.module_name, sources, ["-CFLAGS", macros], optimise="-O0")
+    sources["ddr3_host.h"] = harness_source("ddr3_host.h")
+    # One file compiles sooner than two.
+    sources["memory.cpp"] = harness_source("memory.cpp") + read_source("ddr3.cpp")
+    macros = {"BUS_BITS": 64, "SIZE_BYTES": f"{DDR3_512MB.size_bytes}u", "WITH_DDR3": None}
+    return verilator.build_harness(top.module_name, sources, macros, optimise="-O0")
 
 
 class Ddr3Rig:

@@ -5,13 +5,10 @@ import math
 import mmap
 import random
 import struct
-import subprocess
 import tempfile
-import threading
 from collections import Counter, deque
 from contextlib import ExitStack
 from dataclasses import replace
-from importlib import resources
 from pathlib import Path
 
 import pytest
@@ -21,12 +18,12 @@ from mxu.spec.protocol import Identity
 from mxu_hw.ethernet.firmware import firmware
 from mxu_hw.ethernet.link import EthernetLink
 from mxu_hw.verilog import to_verilog
-from mxu_sim.tools import toolchain, verilator
+from mxu_sim.tools import verilator
 from mxu_sim.verilated.firmware import LOADED_FIRMWARE, firmware_plusarg
+from mxu_sim.verilated.sources import read_source
 from tests.support import packets
-from tests.support.memory_rig import header
+from tests.support.harness import RunningHarness, harness_source
 from tests.support.packets import HOST_IP, STATION
-from tests.support.paths import HARNESSES
 
 IDENTITY = Identity(
     board="test-board", build="0123456789abcdef", clock_hz=100_000_000, memory_bytes=1 << 25
@@ -45,12 +42,11 @@ def build(bus_bits):
     link = EthernetLink(bus_bits, IDENTITY)
     sources = {
         "design.v": to_verilog(link, LOADED_FIRMWARE),
-        "firmware.v": resources.files("mxu_sim.verilated").joinpath("firmware.v").read_text(),
-        "ethernet.cpp": (HARNESSES / "ethernet.cpp").read_text().replace(*header("rgmii.h")),
+        "firmware.v": read_source("firmware.v"),
+        "ethernet.cpp": harness_source("ethernet.cpp"),
     }
-    macros = f"-DBUS_BITS={bus_bits} -DMEMORY_BYTES={IDENTITY.memory_bytes}"
-    tool = toolchain.require(toolchain.VERILATOR)
-    return verilator.build(tool, link.module_name, sources, ["-CFLAGS", macros], optimise="-O2")
+    macros = {"BUS_BITS": bus_bits, "MEMORY_BYTES": IDENTITY.memory_bytes}
+    return verilator.build_harness(link.module_name, sources, macros, optimise="-O2")
 
 
 class SimulatedBoard:
@@ -72,14 +68,7 @@ class SimulatedBoard:
         self.identity = replace(IDENTITY, clock_hz=round(megahertz * 1e6))
         words = firmware(STATION, self.identity, lease_cycles=LEASE_CYCLES)
         settings = folder / "memory", round(1e6 / megahertz), round(delay * _PICO), stall_percent
-        self._process = subprocess.Popen(
-            [build(bus_bits), *map(str, settings), firmware_plusarg(words, folder)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-        )
-        self._watchdog = threading.Timer(3600, self._process.kill)
-        self._watchdog.daemon = True
-        self._watchdog.start()
+        self._harness = RunningHarness(build(bus_bits), *settings, firmware_plusarg(words, folder))
         self.reset()
 
     def connect(self, *, key=STATION.key, patience=1.0, **network):
@@ -111,29 +100,22 @@ class SimulatedBoard:
 
     def wait(self, seconds, *, reset=False, stall=0):
         """Or until something comes back."""
-        pipe, picoseconds = self._process, math.ceil(seconds * _PICO) + 1
+        harness, picoseconds = self._harness, math.ceil(seconds * _PICO) + 1
         counts = len(self._unsent), len(self._line_unsent)
         settings = self.status, reset, stall, self.megabits, self.awake, self.listening
-        pipe.stdin.write(_REQUEST.pack(picoseconds, *counts, *settings))
-        pipe.stdin.write(b"".join(self._unsent) + self._line_unsent)
-        pipe.stdin.flush()
+        request = _REQUEST.pack(picoseconds, *counts, *settings)
+        request += b"".join(self._unsent) + self._line_unsent
         self._unsent, self._line_unsent = [], b""
-        reply = pipe.stdout.read(_REPLY.size)
-        assert reply, "the harness stopped; see its standard error"
-        now, self.bytes_written, frames, line_bytes, writes, _ = _REPLY.unpack(reply)
+        now, self.bytes_written, frames, line_bytes, writes, _ = harness.ask(request, _REPLY)
         self.now = now / _PICO
         for _ in range(frames):
-            self.frames.append(pipe.stdout.read(int.from_bytes(pipe.stdout.read(4), "little")))
-        self.line += pipe.stdout.read(line_bytes)
-        self.register_writes += struct.iter_unpack("<II", pipe.stdout.read(8 * writes))
+            self.frames.append(harness.read(int.from_bytes(harness.read(4), "little")))
+        self.line += harness.read(line_bytes)
+        self.register_writes += struct.iter_unpack("<II", harness.read(8 * writes))
 
     def switch_off(self):
-        self._watchdog.cancel()
-        try:
-            self._process.communicate(timeout=60)  # It ends when its input does.
-        finally:
-            self._process.kill()
-            self._folder.cleanup()
+        with self._folder:
+            self._harness.close()
 
 
 @pytest.fixture

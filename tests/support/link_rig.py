@@ -4,8 +4,6 @@ import functools
 import math
 import random
 import struct
-import subprocess
-import threading
 
 from amaranth.lib.wiring import In, Out, connect, flipped
 
@@ -14,9 +12,8 @@ from mxu_hw.block import Block, add
 from mxu_hw.link.link import Link
 from mxu_hw.link.uart import Uart
 from mxu_hw.verilog import to_verilog
-from mxu_sim.tools import toolchain, verilator
-from tests.support.memory_rig import header
-from tests.support.paths import HARNESSES
+from mxu_sim.tools import verilator
+from tests.support.harness import RunningHarness, harness_source
 
 BAUD = 3_000_000
 IDENTITY = Identity(
@@ -51,16 +48,14 @@ def build(bus_bits):
 
 
 def build_around(bus_bits, verilog, flags=()):
-    sources = {
-        "design.v": verilog,
-        "link.cpp": (HARNESSES / "link.cpp").read_text().replace(*header("uart.h")),
+    sources = {"design.v": verilog, "link.cpp": harness_source("link.cpp")}
+    macros = {
+        "BUS_BITS": bus_bits,
+        "CLOCK_HZ": IDENTITY.clock_hz,
+        "MEMORY_BYTES": IDENTITY.memory_bytes,
     }
-    macros = (
-        f"-DBUS_BITS={bus_bits} -DCLOCK_HZ={IDENTITY.clock_hz} "
-        f"-DMEMORY_BYTES={IDENTITY.memory_bytes}"
-    )
-    tool, name = toolchain.require(toolchain.VERILATOR), SerialLink(bus_bits).module_name
-    return verilator.build(tool, name, sources, [*flags, "-CFLAGS", macros], optimise="-O2")
+    name = SerialLink(bus_bits).module_name
+    return verilator.build_harness(name, sources, macros, flags, optimise="-O2")
 
 
 class SimulatedBoard:
@@ -77,14 +72,7 @@ class SimulatedBoard:
         self._dice = random.Random(seed)
         self._unsent = b""
         self._cycle = 0
-        self._process = subprocess.Popen(
-            [build(bus_bits), str(baud), str(self._cycles(latency))],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-        )
-        self._watchdog = threading.Timer(1800, self._process.kill)
-        self._watchdog.daemon = True
-        self._watchdog.start()
+        self._harness = RunningHarness(build(bus_bits), baud, self._cycles(latency))
         self.reset()
 
     def send(self, data):
@@ -115,11 +103,7 @@ class SimulatedBoard:
         return data
 
     def switch_off(self):
-        self._watchdog.cancel()
-        try:
-            self._process.communicate(timeout=60)  # It ends when its input does.
-        finally:
-            self._process.kill()
+        self._harness.close()
 
     def _cycles(self, seconds):
         return math.ceil(seconds * IDENTITY.clock_hz)
@@ -138,14 +122,9 @@ class SimulatedBoard:
         return bytes(spoiled)
 
     def _exchange(self, cycles, *, reset=False, stall=0):
-        pipe = self._process
-        pipe.stdin.write(_REQUEST.pack(cycles, len(self._unsent), self.status, reset, stall))
-        pipe.stdin.write(self._unsent)
-        pipe.stdin.flush()
+        request = _REQUEST.pack(cycles, len(self._unsent), self.status, reset, stall) + self._unsent
         self._unsent = b""
-        reply = pipe.stdout.read(_REPLY.size)
-        assert reply, "the harness stopped; see its standard error"
-        self._cycle, self.beats_written, size, writes = _REPLY.unpack(reply)
-        data = pipe.stdout.read(size)
-        self.register_writes += struct.iter_unpack("<II", pipe.stdout.read(8 * writes))
+        self._cycle, self.beats_written, size, writes = self._harness.ask(request, _REPLY)
+        data = self._harness.read(size)
+        self.register_writes += struct.iter_unpack("<II", self._harness.read(8 * writes))
         return data

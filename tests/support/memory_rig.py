@@ -3,7 +3,6 @@
 import functools
 import json
 import subprocess
-from importlib import resources
 from types import SimpleNamespace
 
 from amaranth.lib import wiring
@@ -17,8 +16,8 @@ from mxu_hw.memory.block_memory import BlockMemory
 from mxu_hw.memory.controllers import sdram_controller
 from mxu_hw.memory.sdram import SdramController
 from mxu_hw.verilog import to_verilog
-from mxu_sim.tools import toolchain, verilator
-from tests.support.paths import HARNESSES
+from mxu_sim.tools import verilator
+from tests.support.harness import harness_source
 
 SCATTERED = {"core_reads": 600, "core_writes": 600, "link_reads": 200, "link_writes": 200}
 
@@ -46,16 +45,14 @@ class SharedMemory(Block):
 
 
 def build_around(memory, verilog, flags=()):
-    macros = f"-DBUS_BITS={memory.bus_bits} -DSIZE_BYTES={memory.size_bytes}u"
+    macros = {"BUS_BITS": memory.bus_bits, "SIZE_BYTES": f"{memory.size_bytes}u"}
     if isinstance(memory, SdramController):
-        macros += f" -DCLOCK_HZ={memory.clock_hz} -DFALLING_EDGE={memory.pads.falling_edge:d}"
-        macros += "" if memory.part.has_masks else " -DWIDE"
-    sources = {
-        "design.v": verilog,
-        "memory.cpp": (HARNESSES / "memory.cpp").read_text().replace(*header("sdram.h")),
-    }
-    tool, name = toolchain.require(toolchain.VERILATOR), SharedMemory(memory).module_name
-    return verilator.build(tool, name, sources, [*flags, "-CFLAGS", macros], optimise="-O0")
+        macros |= {"CLOCK_HZ": memory.clock_hz, "FALLING_EDGE": int(memory.pads.falling_edge)}
+        if not memory.part.has_masks:
+            macros["WIDE"] = None
+    sources = {"design.v": verilog, "memory.cpp": harness_source("memory.cpp")}
+    name = SharedMemory(memory).module_name
+    return verilator.build_harness(name, sources, macros, flags, optimise="-O0")
 
 
 @functools.cache
@@ -74,12 +71,6 @@ def run(memory, **settings):
 def build(memory):
     """Returns a function that runs the harness with its keywords as settings."""
     return lambda **settings: run(memory, **settings)
-
-
-def header(name):
-    """The line that includes a model, and its text: Verilator takes every source for a design."""
-    text = resources.files("mxu_sim.verilated").joinpath(name).read_text()
-    return f'#include "{name}"', text.replace("#pragma once", "")
 
 
 @functools.cache

@@ -1,6 +1,5 @@
 """The Ethernet link behind the boards' own pads, for `rgmii_bench` under Icarus."""
 
-from importlib import resources
 from xml.etree import ElementTree
 
 from amaranth.lib.wiring import In, Out, connect
@@ -14,6 +13,7 @@ from mxu_hw.memory.block_memory import BlockMemory
 from mxu_hw.verilog import to_verilog
 from mxu_sim.runner import simulators
 from mxu_sim.verilated.firmware import LOADED_FIRMWARE, firmware_plusarg
+from mxu_sim.verilated.sources import read_source
 from tests.support.ethernet_rig import IDENTITY
 from tests.support.packets import STATION
 
@@ -35,9 +35,8 @@ class AtThePins(Block):
 
 def run(folder):
     """The verdict on each of the bench's tests."""
-    top, models = AtThePins(), resources.files("mxu_sim.verilated")
-    verilog = to_verilog(top, LOADED_FIRMWARE)
-    verilog += "".join(models.joinpath(name).read_text() for name in ("ecp5.v", "firmware.v"))
+    top = AtThePins()
+    verilog = to_verilog(top, LOADED_FIRMWARE) + read_source("ecp5.v") + read_source("firmware.v")
     launch = simulators.prepare("icarus", top.module_name, verilog, folder, waves=False)
     run_tool(
         [*launch.command, firmware_plusarg(firmware(STATION, IDENTITY), folder)],
@@ -47,6 +46,8 @@ def run(folder):
         env=launch.environment | {"COCOTB_TEST_MODULES": "tests.support.rgmii_bench"},
         timeout=1800,
     )
-    cases = ElementTree.parse(folder / "results.xml").iter("testcase")
-    verdicts = ([x.tag for x in case if x.tag in ("failure", "error", "skipped")] for case in cases)
-    return [(*verdict, "pass")[0] for verdict in verdicts]
+    return [_verdict(case) for case in ElementTree.parse(folder / "results.xml").iter("testcase")]
+
+
+def _verdict(case):
+    return next((x.tag for x in case if x.tag in ("failure", "error", "skipped")), "pass")

@@ -9,7 +9,6 @@ import termios
 import tty
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack, suppress
-from importlib import resources
 from pathlib import Path
 from typing import Self
 from urllib.parse import quote
@@ -28,10 +27,11 @@ from mxu.spec.sdram import Part
 from mxu_hw.ethernet.firmware import firmware
 from mxu_hw.memory.parts import choose_pads
 from mxu_hw.system.system import Lights
-from mxu_sim.tools import toolchain, verilator
+from mxu_sim.tools import verilator
 from mxu_sim.verilated.bench import bench
 from mxu_sim.verilated.cells import cells
 from mxu_sim.verilated.firmware import firmware_plusarg
+from mxu_sim.verilated.sources import read_sources
 
 PATIENCE = 20
 """In the address. It leaves room for a busy machine, and for a netlist."""
@@ -45,13 +45,14 @@ def build_board(
 ) -> Path:
     """A simulator of the module `mxu_top`, of whose ports those named are `active_low`."""
     ddr3 = isinstance(preset.memory, Ddr3Part)
-    files = ["board.cpp", "sdram.h", "uart.h", "rgmii.h", "network.h", "headers.h"]
-    files += ["ecp5.v", "firmware.v"]
-    files += ["ecp5_cells.v"] * netlist + ["ddr3.v", "ddr3.h", "ddr3.cpp"] * ddr3
-    sources = {name: resources.files(__package__).joinpath(name).read_text() for name in files}
+    sources = read_sources("board.cpp", "sdram.h", "uart.h", "rgmii.h", "network.h", "headers.h")
+    sources |= read_sources("ecp5.v", "firmware.v")
+    if netlist:
+        sources |= read_sources("ecp5_cells.v")
+    if ddr3:
+        sources |= read_sources("ddr3.v", "ddr3.h", "ddr3.cpp")
     sources |= {"design.v": verilog, "bench.v": bench(preset, verilog, active_low)}
-    tool = toolchain.require(toolchain.VERILATOR)
-    return verilator.build(tool, "mxu_board", sources, ["-CFLAGS", f"-DDDR3={ddr3:d}"])
+    return verilator.build_harness("mxu_board", sources, {"DDR3": int(ddr3)})
 
 
 class VirtualBoard:

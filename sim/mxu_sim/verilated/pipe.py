@@ -10,7 +10,6 @@ import subprocess
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
-from importlib import resources
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -22,7 +21,8 @@ from mxu.spec.isa.instructions import queues_of
 from mxu.spec.isa.registers import Register
 from mxu_hw.bus.axi import Response
 from mxu_hw.core.axi import AxiCore
-from mxu_sim.tools import toolchain, verilator
+from mxu_sim.tools import verilator
+from mxu_sim.verilated.sources import read_sources
 
 _REQUEST = struct.Struct("<3I")
 _REPLY = struct.Struct("<2I2Q")
@@ -58,9 +58,9 @@ def trace_bits(config: Config) -> int:
     return 2 * len(queues_of(config))
 
 
-def core_flags(config: Config) -> list[str]:
-    """What the harnesses need to know."""
-    return ["-CFLAGS", f"-DBUS_BITS={config.bus_bits} -DTRACE_BITS={trace_bits(config)}"]
+def core_macros(config: Config) -> dict[str, int]:
+    """What core_rig.h needs to know."""
+    return {"BUS_BITS": config.bus_bits, "TRACE_BITS": trace_bits(config)}
 
 
 def build_simulator(config: Config) -> Path:
@@ -69,16 +69,8 @@ def build_simulator(config: Config) -> Path:
 
 def build_around(sources: Mapping[str, str], config: Config, flags: Sequence[str] = ()) -> Path:
     """The harness around any Verilog that has the core's ports."""
-    harness = {
-        name: resources.files(__package__).joinpath(name).read_text()
-        for name in ("core.cpp", "core_rig.h", "axi_memory.h")
-    }
-    return verilator.build(
-        toolchain.require(toolchain.VERILATOR),
-        AxiCore.module_name,
-        {**sources, **harness},
-        [*flags, *core_flags(config)],
-    )
+    sources = {**sources, **read_sources("core.cpp", "core_rig.h", "axi_memory.h")}
+    return verilator.build_harness(AxiCore.module_name, sources, core_macros(config), flags)
 
 
 class Simulator:
