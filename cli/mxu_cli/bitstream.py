@@ -14,7 +14,6 @@ from dataclasses import asdict, replace
 from mxu import InputError
 from mxu.devices.link import keys
 from mxu_cli import board_options, options
-from mxu_cli.synth import INFERRED_HELP
 from mxu_fpga import bitstream
 from mxu_fpga.families import ECP5
 
@@ -27,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--address", metavar="IP", help="on Ethernet (169.254.77.1)")
     parser.add_argument("--seed", type=options.seed, help="of the placer (the board's)")
-    parser.add_argument("--inferred", action="store_true", help=INFERRED_HELP)
+    options.add_inferred(parser)
     options.add_json(parser)
     board_options.add_core(parser)
 

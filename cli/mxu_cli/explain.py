@@ -18,7 +18,6 @@ from mxu import Config
 from mxu.files import check_apart, check_writable, file_of, writing
 from mxu.spec.operands import Operands, prepare
 from mxu_cli import options
-from mxu_cli.sim import own_matrices
 from mxu_sim.explain.page import page
 from mxu_sim.explain.trace import LARGEST_ARRAY, check_shape, record
 
@@ -38,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     check_writable(args.output)
-    if (operands := own_matrices(args)) is None:
+    if (operands := options.own_matrices(args)) is None:
         operands, source = _example(args.rows or _SIDE, args.cols or _SIDE), "an example"
     else:
         check_apart([args.output], [file_of(args.a), file_of(args.w)])

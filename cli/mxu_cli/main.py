@@ -21,6 +21,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         _fail("interrupted")
         return 128 + signal.SIGINT
+    except Exception as error:
+        from mxu import MxuError  # Not sooner: it brings numpy, which `mxu --help` does without.
+
+        if not isinstance(error, MxuError):
+            raise
+        return _fail(str(error))
 
 
 def _run(argv: Sequence[str]) -> int:
@@ -30,21 +36,17 @@ def _run(argv: Sequence[str]) -> int:
         from mxu_cli.parser import parse
 
         args = parse(argv)
-        from mxu import MxuError
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
     # Tools run in process groups of their own, and unwinding is what ends them.
     for ending in signal.SIGTERM, signal.SIGHUP:
         if signal.getsignal(ending) is signal.SIG_DFL:
             signal.signal(ending, _exit_on_signal)
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = _warn
-            status: int = args.run(args)
-        sys.stdout.flush()
-        return status
-    except MxuError as error:
-        return _fail(str(error))
+    with warnings.catch_warnings():
+        warnings.showwarning = _warn
+        status: int = args.run(args)
+    sys.stdout.flush()
+    return status
 
 
 def _exit_on_signal(number: int, _frame: FrameType | None) -> None:

@@ -6,8 +6,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
 from typing import Any
 
-from mxu import Config
+from mxu import Config, InputError
+from mxu.files import load_matrix
 from mxu.spec.boards import preset_named
+from mxu.spec.operands import Operands, prepare
 from mxu.spec.pod import MOST_CORES, Torus
 
 DEVICES = "model, model:BOARD, rtl, serial:PORT or udp:HOST"
@@ -62,6 +64,23 @@ def config_if_given(args: argparse.Namespace) -> Config | None:
     if kind == "model" and board:
         return replace(preset_named(board).config, **flags)
     return Config(**flags) if flags else None
+
+
+def own_matrices(args: argparse.Namespace) -> Operands | None:
+    """What --a and --w name, if they were given."""
+    if (args.a is None) != (args.w is None):
+        raise InputError("A and W go together; give both or neither")
+    if args.a is None:
+        return None
+    return prepare(load_matrix(args.a), load_matrix(args.w), None, "float32")
+
+
+def add_inferred(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--inferred",
+        action="store_true",
+        help="instantiate no arithmetic or RAM cells; let yosys map the portable Verilog",
+    )
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

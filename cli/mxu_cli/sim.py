@@ -17,10 +17,9 @@ from pathlib import Path
 from typing import Any
 
 from mxu import Config, InputError
-from mxu.files import file_of, load_matrix
+from mxu.files import file_of
 from mxu.files.messages import about
 from mxu.runtime.stats import utilization
-from mxu.spec.operands import Operands, prepare
 from mxu_cli import options
 from mxu_sim.runner.run import BenchResult, run_bench
 from mxu_sim.tools.toolchain import SIMULATORS
@@ -47,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     config = options.config_from(args)
     benches, jobs = [args.bench] if args.bench else _BENCHES, []
-    if operands := own_matrices(args):
+    if operands := options.own_matrices(args):
         if args.bench:
             raise InputError("give either a bench or your own A and W, not both")
         benches, jobs = ["matrices"], [operands]
@@ -75,15 +74,6 @@ def run(args: argparse.Namespace) -> int:
     summary = _summarise(args, config, outcomes)
     print(json.dumps(summary, indent=2) if args.json else _as_text(config, summary))
     return 0 if summary["passed"] else 1
-
-
-def own_matrices(args: argparse.Namespace) -> Operands | None:
-    """What --a and --w name, if they were given."""
-    if (args.a is None) != (args.w is None):
-        raise InputError("A and W go together; give both or neither")
-    if args.a is None:
-        return None
-    return prepare(load_matrix(args.a), load_matrix(args.w), None, "float32")
 
 
 def _summarise(

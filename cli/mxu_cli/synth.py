@@ -20,7 +20,6 @@ from mxu_fpga import flow, report
 from mxu_fpga.blocks import BLOCKS
 from mxu_fpga.families import FAMILIES
 
-INFERRED_HELP = "instantiate no arithmetic or RAM cells; let yosys map the portable Verilog"
 _ASIC, _ARRAY = "asic", "array"
 _FOR_POWER = "a", "w", "zeros", "energy_table"
 
@@ -41,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--mhz", type=options.megahertz, default=100, help="target clock of --pnr (100)"
     )
     parser.add_argument("--seed", type=options.seed, default=1, help="of --pnr or --power (1)")
-    parser.add_argument("--inferred", action="store_true", help=INFERRED_HELP)
+    options.add_inferred(parser)
     options.add_json(parser)
 
     add = parser.add_argument_group("for --family asic").add_argument

@@ -1,10 +1,16 @@
 """How the command starts."""
 
+import ast
 import signal
 import subprocess
 import sys
+from importlib import resources
 
 import pytest
+
+from mxu_cli.parser import COMMANDS
+
+COMMAND_MODULES = {f"mxu_cli.{name.replace('-', '_')}" for name in COMMANDS}
 
 # Like numpy, this turns an interrupt during its import into another error.
 INTERRUPTED = """
@@ -22,7 +28,8 @@ sys.exit(main(["matmul", "a.npy", "w.npy"]))
 """
 IMPORTS = """
 import atexit, sys
-atexit.register(lambda: print(*{"numpy", "amaranth", "cocotb", "numba"} & set(sys.modules)))
+before = set(sys.modules)
+atexit.register(lambda: print(*set(sys.modules) - before))
 from mxu_cli.main import main
 main()
 """
@@ -39,7 +46,28 @@ def test_ctrl_c_during_an_import_gives_one_line(module):
     assert (done.returncode, done.stderr) == (128 + signal.SIGINT, "mxu: error: interrupted\n")
 
 
-@pytest.mark.parametrize("line, heavy", [("--help", ""), ("run --help", "numpy")])
-def test_only_the_command_that_is_named_is_imported(line, heavy):
-    lines = run(IMPORTS, *line.split()).stdout.splitlines()
-    assert lines[0].startswith("usage: mxu") and lines[-1] == heavy
+def imported_by(line):
+    """The modules that a command line imports, other than Python's own."""
+    done = run(IMPORTS, *line.split())
+    assert "Traceback" not in done.stderr
+    modules = done.stdout.splitlines()[-1].split()
+    return {name for name in modules if name.partition(".")[0] not in sys.stdlib_module_names}
+
+
+@pytest.mark.parametrize("line", ["--help", "--version", "", "no-such-command"])
+def test_with_no_command_only_the_parser_is_imported(line):
+    assert imported_by(line) == {"mxu_cli", "mxu_cli.main", "mxu_cli.parser"}
+
+
+def test_running_a_model_imports_no_other_command_and_no_hardware():
+    modules = imported_by("run --help")
+    assert modules & COMMAND_MODULES == {"mxu_cli.run"}
+    assert not modules & {"amaranth", "cocotb", "numba", "jax", "onnx", "torch", "mxu_hw"}
+
+
+def test_nothing_imports_a_command():
+    for file in resources.files("mxu_cli").glob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                names = {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
+                assert not names & COMMAND_MODULES, file.name
