@@ -29,6 +29,7 @@ _OPTIONAL = {
     "sdram_dqm": ("sdram", 0, "dqm"),
     "eth_rst": ("phy", 0, "rst"),
 }
+_LIGHTS = "alive", "busy", "passed", "failed", "verdict"
 _RGMII_MHZ, _DDR3_START_UP_MHZ = 125, 25
 ETHERNET = "Ethernet"
 """The name of the PHY's clock."""
@@ -70,6 +71,18 @@ class Board:
     other_cables: tuple[str, ...] = ()
     protected_flash: bool = False
     seed: int = 1
+
+    def __post_init__(self) -> None:
+        if not str(getattr(self.platform, "device", "")).startswith("LFE5U"):
+            raise ConfigError(f"the {self.name}'s platform must be the class of an ECP5 board")
+        if unknown := [name for name in self.lights if name not in _LIGHTS]:
+            raise ConfigError(
+                f"the {self.name} has a light {unknown[0]!r}; choose from {', '.join(_LIGHTS)}"
+            )
+        if self.preset.ethernet and self.phy_delays is None:
+            raise ConfigError(f"the {self.name} has Ethernet, so give its Board phy_delays")
+        if self.phy_delays is not None and not self.preset.ethernet:
+            raise ConfigError(f"the {self.name} has phy_delays, so give its Preset ethernet=True")
 
     @property
     def name(self) -> str:

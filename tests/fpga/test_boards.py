@@ -11,15 +11,24 @@ from amaranth_boards.ecpix5 import ECPIX585Platform
 
 from mxu import ConfigError
 from mxu.spec.boards import PRESETS
+from mxu.support.steps import require_each
 from mxu_fpga import pads
 from mxu_fpga.boards import all_boards, board_named
 from mxu_fpga.primitives import dividers
 from mxu_fpga.top import Top
 from tests.support.board_rig import SMALLEST, TINY
+from tests.support.paths import ROOT
 
 
 def test_every_preset_has_a_board():
-    assert {preset.name for preset in PRESETS} == set(all_boards())
+    assert [board_named(preset.name).preset for preset in PRESETS] == list(PRESETS)
+
+
+def test_every_board_has_a_preset_and_is_in_the_manual():
+    presets = {preset.name for preset in PRESETS}
+    require_each(all_boards(), presets, "add it to PRESETS in host/mxu/spec/boards.py")
+    named = re.findall(r"`([\w-]+)`", (ROOT / "docs/use/boards.md").read_text())
+    require_each(all_boards(), named, "give it a row in docs/use/boards.md")
 
 
 @pytest.mark.parametrize("name", all_boards())

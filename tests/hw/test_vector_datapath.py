@@ -16,7 +16,8 @@ from mxu_sim.runner.run import run_bench
 def test_the_stated_latencies_are_those_of_the_hardware(lanes):
     datapath = VectorDatapath(lanes)
     for operation in Operation:
-        assert latency(operation, lanes) == datapath.latency(operation)
+        step = f"state the latency of {operation} in host/mxu/spec/vector/timing.py"
+        assert latency(operation, lanes) == datapath.latency(operation), step
 
 
 def passes(lanes, folder, **options):

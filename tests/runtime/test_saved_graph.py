@@ -9,6 +9,7 @@ from safetensors import safe_open
 
 import mxu
 from mxu.runtime.stored.nodes import OPERATIONS
+from mxu.support.steps import require_each
 from mxu_cli.main import main
 from tests.support.cores import SMALL
 from tests.support.paths import ROOT
@@ -49,7 +50,8 @@ def test_a_weight_is_kept_once_and_as_the_device_holds_it(saved):
 
 def test_the_manual_names_every_operation():
     page = (ROOT / "docs/reference/model-format.md").read_text()
-    assert [name for name in OPERATIONS if f"`{name}`" not in page] == []
+    named = [name for name in OPERATIONS if f"`{name}`" in page]
+    require_each(OPERATIONS, named, "list it in docs/reference/model-format.md")
 
 
 @pytest.mark.parametrize("name", ["version-1.mxu", "version-1-mean.mxu"])

@@ -7,11 +7,13 @@ import pytest
 import softfloatpy as sf
 
 from mxu import InputError, golden
-from mxu.spec.isa.instructions import Operation
+from mxu.spec.isa.instructions import REDUCTIONS, Operation
 from mxu.spec.vector import apply, selected
+from mxu.support.steps import require_each
 from mxu_sim.inputs import vector_stimulus
 from tests.support import oracles
 from tests.support.oracles import INF, NAN, SIGN
+from tests.support.paths import ROOT
 from tests.support.vector_errors import BOUNDS, REFERENCES, errors, sweep
 from tests.support.vector_oracles import bits, flushed, row_sum
 
@@ -58,6 +60,17 @@ ELEMENTWISE = {
 def rows_for(operation, count, longest):
     random = vector_stimulus.rows(np.random.default_rng(1), operation, count, longest)
     return random + vector_stimulus.corner_rows(operation)
+
+
+def test_every_operation_has_a_reference():
+    checked = {*ELEMENTWISE, *BOUNDS, *REDUCTIONS}
+    require_each(Operation, checked, "give it a reference in tests/spec/test_vector.py")
+
+
+def test_the_manual_has_every_operation():
+    page = (ROOT / "docs/reference/vector.md").read_text()
+    named = [operation for operation in Operation if f"`{operation.name.lower()}`" in page]
+    require_each(Operation, named, "give it a row in docs/reference/vector.md")
 
 
 @pytest.mark.parametrize("operation", ELEMENTWISE)

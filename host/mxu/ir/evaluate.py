@@ -22,12 +22,26 @@ from mxu.spec.config import Config
 from mxu.spec.formats import Floats, to_bf16, to_fp32
 from mxu.spec.isa.instructions import Operation
 from mxu.support.integers import ceil_div
+from mxu.support.steps import require_each
 
 _FEWEST_CHANNELS = 16  # In a block. Shorter runs would waste the bus.
 
 _RENAMED = {Kind.APPROXIMATE_RECIPROCAL: "RECIPROCAL", Kind.APPROXIMATE_RSQRT: "RSQRT"}
-VECTOR_OPERATIONS = {op: Operation[_RENAMED.get(op, op.name)] for op in (*ELEMENTWISE, *REDUCTIONS)}
+_NAMES = {op: _RENAMED.get(op, op.name) for op in Kind}
+VECTOR_OPERATIONS = {
+    op: Operation[name] for op, name in _NAMES.items() if name in Operation.__members__
+}
 """The vector unit's operation that defines each kind's bits, and that the compiler uses for it."""
+require_each(
+    [*ELEMENTWISE, *REDUCTIONS],
+    VECTOR_OPERATIONS,
+    "add an Operation of that name to host/mxu/spec/isa/instructions.py",
+)
+require_each(
+    VECTOR_OPERATIONS,
+    {*ELEMENTWISE, *REDUCTIONS},
+    "add it to ELEMENTWISE or REDUCTIONS in host/mxu/ir/tensor.py",
+)
 
 
 def evaluate(

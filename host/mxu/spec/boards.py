@@ -9,7 +9,7 @@ from mxu.spec.ddr3 import DDR3_512MB, Ddr3Part
 from mxu.spec.memory import HalfDuplexMemory, Memory, settled
 from mxu.spec.protocol import DEFAULT_BAUD
 from mxu.spec.sdram import SDRAM_8MB, SDRAM_32MB, Part
-from mxu.support.errors import InputError
+from mxu.support.errors import ConfigError, InputError
 
 CONTROL_BASE = 0x1_0000
 """Among a board's registers, the address from which they are its memory controller's."""
@@ -40,6 +40,10 @@ class Preset:
     memory: Part | Ddr3Part | int
     baud: int | None = DEFAULT_BAUD
     ethernet: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.baud and not self.ethernet:
+            raise ConfigError(f"no host can reach the {self.name}: give it baud or ethernet")
 
     @property
     def memory_bytes(self) -> int:
@@ -112,10 +116,16 @@ PRESETS = (
 
 
 def preset_named(name: str) -> Preset:
-    presets = {preset.name: preset for preset in PRESETS}
-    if name not in presets:
-        raise InputError(f"no board is called {shown(name)}; choose one of {', '.join(presets)}")
-    return presets[name]
+    found = [preset for preset in PRESETS if preset.name == name]
+    if not found:
+        names = ", ".join(preset.name for preset in PRESETS)
+        raise InputError(
+            f"no board is called {shown(name)}; choose one of {names}, or add its Preset to "
+            "host/mxu/spec/boards.py"
+        )
+    if len(found) > 1:
+        raise ConfigError(f"two presets in host/mxu/spec/boards.py are called {name}; rename one")
+    return found[0]
 
 
 def board_memory(config: Config, size: int, clock_hz: int, kind: MemoryKind) -> Memory:

@@ -14,6 +14,7 @@ from amaranth.lib.wiring import In, Out
 
 from mxu.spec.isa.instructions import Operation
 from mxu.spec.vector.tables import CORRECTED, FUNCTIONS, MAGNITUDE_BITS
+from mxu.support.steps import require_each
 from mxu_hw.arithmetic.formats import Fp32, width
 from mxu_hw.block import Block, add
 from mxu_hw.layout import pack
@@ -23,6 +24,18 @@ from mxu_hw.vector.divider import LaneDivider
 from mxu_hw.vector.functions import LaneFunctions
 from mxu_hw.vector.multiplier import LaneMultiplier, left_aligned
 from mxu_hw.vector.rounder import LaneRounder, Unrounded
+
+_ADDER_ONLY = {
+    *(Operation.COPY, Operation.SELECT, Operation.ADD, Operation.SUBTRACT),
+    *(Operation.MIN, Operation.MAX, Operation.LESS, Operation.LESS_EQUAL, Operation.EQUAL),
+    *(Operation.ROW_SUM, Operation.ROW_MAX),
+}
+# An operation with no logic of its own would pass for a copy.
+require_each(
+    Operation,
+    {*_ADDER_ONLY, Operation.MULTIPLY, *FUNCTIONS, *CORRECTED},
+    "build its logic, and name its path through the lane in hw/mxu_hw/vector/lane.py",
+)
 
 
 class Term(data.Struct):

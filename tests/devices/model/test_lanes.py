@@ -8,6 +8,7 @@ import pytest
 from mxu import Config
 from mxu.devices.model.kernel import VectorKernel
 from mxu.devices.model.machine import Machine
+from mxu.devices.model.operand import Operand
 from mxu.spec.isa.encoding import encode
 from mxu.spec.isa.instructions import (
     BINARY,
@@ -66,6 +67,14 @@ def test_every_form_of_operand(machines, operation):
         a, b = vector_stimulus.operands(rng, operation, 100)
         shape = {"rows": 3, "a_stride": 39, "y_stride": 43, "immediate": int(rng.integers(1 << 32))}
         compare(machines, operation, a, b, **shape, **dict(zip(names, form, strict=True)))
+
+
+def test_an_operation_with_no_case_is_no_copy():
+    kernel = VectorKernel()
+    kernel.load()
+    operands = np.array([Operand(0, 0, 1, 2, 0)] * 2, np.int64)
+    with pytest.raises(NotImplementedError, match="give it a case in _calculate"):
+        kernel.apply(np.zeros(2, np.uint16), operands, len(Operation), 1, 1)
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -8,6 +8,7 @@ import pytest
 
 import mxu
 from mxu.frontends.jax import SUPPORTED
+from mxu.support.steps import require_each
 
 jax = pytest.importorskip("jax")
 jnp, lax, nn = jax.numpy, jax.lax, jax.nn
@@ -250,4 +251,5 @@ def test_against_jax(device, case):
 def test_every_operator_claimed_has_a_case():
     text = "".join(jax.jit(f).lower(*arguments).as_text() for f, _, *arguments in CASES.values())
     used = set(re.findall(r"(?:stablehlo|chlo|func)\.(\w+)", text))
-    assert set(SUPPORTED) - used == {"dot"}  # Only XLA writes it, as it does in test_pods.py.
+    used.add("dot")  # Only XLA writes it, as it does in test_pods.py.
+    require_each(SUPPORTED, used, "use it in CASES in tests/frontends/jax/test_operators.py")

@@ -5,6 +5,7 @@ import pytest
 
 import mxu
 from mxu.frontends.torch import SUPPORTED
+from mxu.support.steps import require_each
 from tests.support.manual import example, run_snippets
 from tests.support.resnet import logits_on, resnet_and_input, resnet_picture
 
@@ -47,7 +48,8 @@ def test_every_operator_claimed_agrees_with_pytorch(device, monkeypatch):
         assert device.stats.on_host == ()
     model, image = convolutional(), torch.randn(2, 4, 11, 10)
     agree(compiled(model, device)(image), model(image))
-    assert set(SUPPORTED) - set(pool_gradients.BUILDERS) == used  # test_gradients.py has those.
+    used |= set(pool_gradients.BUILDERS)  # test_gradients.py has those.
+    require_each(SUPPORTED, used, "use it in FUNCTIONS in tests/support/torch_cases.py")
 
 
 def test_transposed_convolutions_and_overhanging_pools(device):

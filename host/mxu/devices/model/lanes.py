@@ -157,6 +157,8 @@ def _calculate(operation: int, a: Floats, b: Floats, rows: int, cols: int) -> No
     """The results replace the start of `a`. A loop for each case lets LLVM vectorize them."""
     each = range(len(a))
     match operation:
+        case Operation.COPY.value | Operation.SELECT.value:
+            pass
         case Operation.ADD.value:
             for j in each:
                 a[j] = a[j] + b[j]
@@ -205,6 +207,11 @@ def _calculate(operation: int, a: Floats, b: Floats, rows: int, cols: int) -> No
         case Operation.ROW_MAX.value:
             for row in range(rows):
                 a[row] = _row_max(a[row * cols : (row + 1) * cols])
+        case _:
+            raise NotImplementedError(
+                "an operation is unfinished: give it a case in _calculate in "
+                "host/mxu/devices/model/lanes.py; see CONTRIBUTING.md"
+            )
 
 
 @inlined

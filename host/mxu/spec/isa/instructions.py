@@ -12,6 +12,7 @@ from dataclasses import MISSING, dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 from mxu.spec.config import Config
+from mxu.support.steps import require_each
 
 VERSION = 2
 """Each version holds all of the one before it, and gives the same bits."""
@@ -66,6 +67,7 @@ class Finish(enum.Enum):
     BF16 = 2
 
 
+@enum.unique
 class Operation(enum.Enum):
     COPY = 0
     ADD = 1
@@ -87,11 +89,32 @@ class Operation(enum.Enum):
     SQRT = 17
 
 
+UNARY = frozenset(
+    op for op in Operation if Operation.EXP.value <= op.value <= Operation.RSQRT.value
+) | {Operation.COPY, Operation.SQRT}
+"""The operations that read only `a`, and give a result for each element."""
 BINARY = frozenset(
     op for op in Operation if Operation.ADD.value <= op.value <= Operation.SELECT.value
 ) | {Operation.DIVIDE}
 """The operations that read `b`."""
 REDUCTIONS = frozenset({Operation.ROW_SUM, Operation.ROW_MAX})
+require_each(
+    Operation,
+    UNARY | BINARY | REDUCTIONS,
+    "add it to UNARY, BINARY or REDUCTIONS in host/mxu/spec/isa/instructions.py",
+)
+
+_LAST_OPERATIONS = {1: Operation.ROW_MAX, 2: Operation.SQRT}
+"""Of each version of the instruction set."""
+_SINCE = {
+    op: version
+    for version, last in reversed(_LAST_OPERATIONS.items())
+    for op in Operation
+    if op.value <= last.value
+}
+require_each(
+    Operation, _SINCE, "give it a version in _LAST_OPERATIONS in host/mxu/spec/isa/instructions.py"
+)
 
 
 class Format(enum.Enum):
@@ -388,7 +411,7 @@ class Vector(_Roomy):
 
     @property
     def since(self) -> int:
-        return 2 if self.operation in (Operation.DIVIDE, Operation.SQRT) else super().since
+        return max(_SINCE[self.operation], super().since)
 
 
 @dataclass(frozen=True, kw_only=True)

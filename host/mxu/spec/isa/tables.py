@@ -16,6 +16,7 @@ from mxu.spec.isa.encoding import Field, fields_of, mnemonic
 from mxu.spec.isa.instructions import Element, Finish, Format, Operation, Spread, Start
 from mxu.spec.isa.registers import Cause, PodRegister, PortRegister, Register
 from mxu.support.markdown import rewrite, table
+from mxu.support.steps import require_each
 
 COMMAND = "python -m mxu.spec.isa.tables docs"
 
@@ -53,6 +54,7 @@ _MEANINGS: Mapping[enum.Enum, str] = {
     Spread.PER_ROW: "One value a row",
     Spread.IMMEDIATE: "The instruction's `immediate` everywhere, as fp32 whatever the format",
 }
+require_each(Operation, _MEANINGS, "describe it in _MEANINGS in host/mxu/spec/isa/tables.py")
 
 _CAUSES = {
     Cause.NONE: "No program has halted since the last start or reset",

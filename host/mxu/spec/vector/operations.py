@@ -10,6 +10,7 @@ from mxu.spec.formats import Floats, flush, to_fp32
 from mxu.spec.isa.instructions import BINARY, REDUCTIONS, Operation
 from mxu.spec.vector import functions
 from mxu.spec.vector.terms import BIAS, TERM_FRACTION_BITS, exponents, terms
+from mxu.support.steps import require_each
 
 _BLOCK = 1 << 14  # Elements worked on at once, so that the temporaries stay in cache.
 
@@ -81,3 +82,4 @@ _RULES: dict[Operation, Callable[..., NDArray[Any]]] = {
     Operation.DIVIDE: np.divide,
     Operation.SQRT: np.sqrt,
 }
+require_each(Operation, _RULES, "define it in _RULES in host/mxu/spec/vector/operations.py")
