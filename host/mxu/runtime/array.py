@@ -37,15 +37,20 @@ class Array(Readable):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
         return tuple(self._stored_shape[axis] for axis in self._order)
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """float32, bfloat16, int8 or uint8."""
         return self._dtype
 
     @property
     def address(self) -> int:
-        """Of its first 16-bit word, for programs. It was stored row-major, before any transpose."""
+        """Where it starts in memory, in 16-bit words, for the programs of `Device.run`.
+
+        The numbers lie row by row as they were stored, before any transpose.
+        """
         return self._place.address
 
     @property

@@ -34,9 +34,9 @@ from mxu.support.errors import InputError
 class Device:
     """A core and its memory. Get one from `mxu.open`. Every device gives the same bits.
 
-    Operands may be numpy's or this device's `Array`s. The result is an `Array` if any operand is
-    one, and otherwise numpy's. Close the device when done, or use it in a `with` statement. It
-    serves one call at a time.
+    Operands may be numpy arrays, or `Array` objects of this device. The result is an `Array` if any
+    operand is one, and otherwise a numpy array. Close the device when done, or use it in a `with`
+    statement. It serves one call at a time, so threads that share it take turns.
     """
 
     def __init__(self, target: Target) -> None:
@@ -44,27 +44,35 @@ class Device:
 
     @property
     def config(self) -> Config:
+        """The parameters of its core."""
         return self._session.config
 
     @property
     def memory(self) -> Memory:
+        """The bandwidth, latency and size of its memory."""
         return self._session.memory
 
     @property
     def identity(self) -> Identity | None:
-        """A board's `board` name, `build` identity and `clock_hz`. None for `rtl` and `model`."""
+        """A board's name, build and clock rate. None for the devices `rtl` and `model`."""
         return self._session.target.identity
 
     @property
     def stats(self) -> Stats:
-        """Of the last call that finished. All the calls in an `overlap` count as one."""
+        """What the last finished call cost. All the calls in an `overlap` count as one."""
         return self._session.stats
 
     def array(self, x: ArrayLike, dtype: DTypeLike | None = None) -> Array:
-        """Send `x` to the device, by default as float32, unless it is bfloat16.
+        """Send `x` to the device's memory, where it stays for later calls.
 
-        `dtype` may be either of those, to which `x` is rounded; or int8 or uint8, which take one
-        byte a number and must hold it exactly.
+        Args:
+            x: Real numbers, in anything that `numpy.asarray` takes.
+            dtype: "float32" or "bfloat16", to which `x` is rounded; or "int8" or "uint8", which
+                take one byte a number and must hold it exactly. Left out, it is float32, unless
+                `x` is bfloat16.
+
+        Raises:
+            InputError: The memory has no room, or `dtype` cannot hold `x`.
         """
         values = real_array(x, "the array")
         usual = BFLOAT16 if values.dtype == BFLOAT16 else FP32
@@ -81,7 +89,18 @@ class Device:
         out_dtype: DTypeLike = "float32",
         precision: str = "default",
     ) -> Any:
-        """Y = A·W (+ C), of any size or batch, equal in every bit to `mxu.golden.matmul`."""
+        """Y = A·W (+ C), equal in every bit to `mxu.golden.matmul`.
+
+        The sizes need not suit the array. Vectors and batches behave as in `numpy.matmul`.
+
+        Args:
+            a: The activations, M × K. They are rounded to bf16.
+            w: The weights, K × N, likewise.
+            c: A bias or a matrix to add, which broadcasts to M × N and is rounded to fp32.
+            out_dtype: "float32" or "bfloat16".
+            precision: "high" and "highest" round A and W only to fp32, split them into bf16 terms,
+                and take 3 and 6 passes.
+        """
         bf16 = is_bf16(out_dtype)
         rounded = () if passes_of(precision) else ("A", "W")
         given = self._checked(A=a, W=w, C=c)
@@ -89,7 +108,7 @@ class Device:
         return self._apply(calls.matmul, given, bf16, shapes, precision, rounded=rounded)
 
     def softmax(self, x: ArrayLike, *, out_dtype: DTypeLike = "float32") -> Any:
-        """Along the last axis."""
+        """exp(x) ÷ Σ exp(x) along the last axis, computed in fp32 by the vector unit."""
         return self._apply(calls.softmax, self._rows(x), is_bf16(out_dtype))
 
     def layer_norm(
@@ -101,7 +120,10 @@ class Device:
         epsilon: float = 1e-5,
         out_dtype: DTypeLike = "float32",
     ) -> Any:
-        """Along the last axis. `scale` and `bias` broadcast to `x`."""
+        """(x - mean) ÷ √(variance + `epsilon`) × `scale` + `bias`, along the last axis.
+
+        `scale` and `bias` broadcast to `x`.
+        """
         if not isinstance(epsilon, Real) or not 0 <= epsilon < math.inf:
             raise InputError(f"epsilon must be a number, 0 or more, not {shown(epsilon)}")
         given = self._rows(x) | self._checked(scale=scale, bias=bias)
@@ -110,14 +132,19 @@ class Device:
         return self._apply(calls.layer_norm, given, is_bf16(out_dtype), float(epsilon))
 
     def gelu(self, x: ArrayLike, *, out_dtype: DTypeLike = "float32") -> Any:
-        """x Φ(x), where Φ is the normal distribution."""
+        """x Φ(x) for each element, where Φ is the cumulative normal distribution."""
         return self._apply(calls.gelu, self._checked(x=x), is_bf16(out_dtype))
 
     def run(self, code: bytes, *, check: bool = True, max_cycles: int | None = None) -> None:
-        """Run a program from `mxu.isa`. Its window is all of memory; see `Array.address`.
+        """Run a program of your own. It may address all of memory; see `Array.address`.
 
-        With `check`, it is verified first. Raises `mxu.isa.Halted` if it faults, or is aborted for
-        running past `max_cycles`.
+        Args:
+            code: From `mxu.isa.assemble` or `mxu.isa.encode`.
+            check: First refuse a program that `mxu.isa.verify` finds unsound.
+            max_cycles: Abort the program if it runs for longer.
+
+        Raises:
+            mxu.isa.Halted: It faulted, or was aborted.
         """
         if not isinstance(code, bytes | bytearray) or not code or len(code) % INSTRUCTION_BYTES:
             raise InputError(
@@ -143,7 +170,10 @@ class Device:
         return self._session.overlap()
 
     def timeline(self, path: str | os.PathLike[str]) -> AbstractContextManager[None]:
-        """Write the queues' work, in the calls made meanwhile, to a file for ui.perfetto.dev."""
+        """Record when each instruction runs, in the calls made in this `with` block.
+
+        The file is written at the block's end. It is a trace in the JSON that Perfetto opens.
+        """
         return writing_timeline(path, [self])
 
     def close(self) -> None:
@@ -235,11 +265,25 @@ def writing_timeline(path: str | os.PathLike[str], cores: Sequence[Device]) -> I
 
 
 def open(name: str, config: Config | None = None, *, memory: Memory | None = None) -> Device:
-    """The device called `name`.
+    """Open the device called `name`, as in `mxu.open("model", mxu.Config(16, 16))`.
 
-    "rtl" is the generated Verilog, compiled by Verilator. "model" needs no simulator, and predicts
-    the cycles. "serial:PORT" and "udp:HOST" are boards, which know their own `config` and `memory`.
-    "model:BOARD" predicts what a board would do, with its own core unless `config` gives another.
+    =============== ===========================================================================
+    `name`          The device
+    =============== ===========================================================================
+    "model"         Software that gives the hardware's bits, and predicts its cycles
+    "model:BOARD"   The same with a board's core, memory, clock and link: "model:ulx3s-85f"
+    "rtl"           The generated Verilog, which Verilator compiles once for each `config`
+    "serial:PORT"   A board on a serial port
+    "udp:HOST"      A board on Ethernet
+    =============== ===========================================================================
+
+    Args:
+        config: The core. Left out, it is `Config()`, or the board's own. A real one must match it.
+        memory: What a simulated or modelled core has on its bus.
+
+    Raises:
+        ConfigError: The device cannot have this `config` or `memory`.
+        ToolError: Verilator is missing or failed, or the board does not answer.
     """
     return Device(open_target(name, config, memory))
 

@@ -31,12 +31,14 @@ _MOST_PICOJOULES = 1e12
 
 @dataclass(frozen=True)
 class Energy:
-    """In joules, and modelled.
+    """The modelled energy of a run or a layer, in joules, by where it is spent.
 
     Attributes:
         arithmetic: In the array, the accumulators' adders and the vector lanes.
         idle: What the core spends in every cycle, busy or not: ungated clocks, and leakage.
         on_chip: In the scratchpad, the accumulators and the matrix unit's queues.
+        dram: In the memory, for the bytes that are loaded and stored.
+        link: On the link to the host, and on those to other cores.
     """
 
     arithmetic: float = 0.0
@@ -47,6 +49,7 @@ class Energy:
 
     @property
     def total(self) -> float:
+        """The sum of the five."""
         return sum(getattr(self, kind) for kind in KINDS)
 
     def __str__(self) -> str:
@@ -99,7 +102,10 @@ class EnergyTable:
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "EnergyTable":
-        """A TOML file with lines such as `dram_byte = 40`. What it leaves out keeps its default."""
+        """Read a TOML file with lines such as `dram_byte = 40`.
+
+        An action that it leaves out keeps its default.
+        """
         with naming(file := as_path(path), "read"), file.open("rb") as stream:
             if len(data := stream.read(_MOST_BYTES + 1)) > _MOST_BYTES:
                 raise InputError(f"is no table of energies: it is over {_MOST_BYTES >> 10} KiB")
@@ -117,7 +123,7 @@ class EnergyTable:
             return cls(**given)
 
     def energy(self, actions: Mapping[str, float]) -> Energy:
-        """Of so many of each action. Other names are ignored."""
+        """The energy of these counts, such as a `Layer.actions`. Other names are ignored."""
         totals = dict.fromkeys(KINDS, 0.0)
         for action in fields(self):
             each = getattr(self, action.name) * _PICO

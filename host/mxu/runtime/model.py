@@ -30,9 +30,10 @@ _ADVICE = "pad the inputs to a few shapes, or pass buckets= to mxu.load_onnx"
 
 
 class Model:
-    """Get one from `mxu.load_onnx`, `mxu.load_torch`, `JitFunction.model` or `mxu.load`.
+    """A network with named inputs and outputs, which runs on one device.
 
-    Its weights stay on the device between runs.
+    Get one from `mxu.load_onnx`, `mxu.load_torch`, `JitFunction.model` or `mxu.load`. Its weights
+    stay on the device between runs.
     """
 
     def __init__(
@@ -52,10 +53,12 @@ class Model:
 
     @property
     def input_names(self) -> tuple[str, ...]:
+        """The keys that `run` takes."""
         return tuple(port.name for port in self._interface.inputs)
 
     @property
     def output_names(self) -> tuple[str, ...]:
+        """The names of the arrays that `run` returns, in its order."""
         return tuple(port.name for port in self._interface.outputs)
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> list[NDArray[Any]]:
@@ -66,7 +69,7 @@ class Model:
         return run_model(self, inputs)
 
     def profile(self, inputs: Mapping[str, ArrayLike]) -> Report:
-        """Run once, and say where the cycles went."""
+        """Run once on these inputs, and report what each layer cost."""
         reports: list[Report] = []
         run_model(self, inputs, reports.append)
         return reports[0]

@@ -40,10 +40,12 @@ class Readable(ABC):
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     def __format__(self, spec: str) -> str:

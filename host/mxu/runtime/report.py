@@ -42,11 +42,19 @@ _UNNAMED = "(unnamed)"
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """One run of a model. Print it for a table. The layers' cycles add up to the total.
+    """What one run of a model cost, layer by layer. Print it for a table.
+
+    Get one from `Model.profile` or `JitFunction.profile`. The layers' cycles add up to the total.
 
     Attributes:
+        config: The core that it ran on.
         source: What the layers' cycles are: "modelled" or "simulated".
+        cycles: Of the whole run.
+        macs: Useful multiply-accumulates.
+        utilization: `macs` ÷ (rows × cols × `cycles`).
+        bytes_moved: Loaded from memory and stored to it.
         bytes_per_cycle: What the memory can move in each direction, unless it is `half_duplex`.
+        layers: A `Layer` for each.
         on_host: The operators that ran on the host, whose time is not counted.
         seconds, link_bytes, link_seconds, memory_bytes: As in `Stats`, with the outputs read back.
         totals_source: What those and the total of the cycles are; on a board, "measured".
@@ -106,6 +114,7 @@ class Report:
         return "\n".join(lines + board_costs(self, self.totals_source))
 
     def to_json(self) -> str:
+        """All of its figures, the layers' included, as JSON text."""
         return json.dumps(asdict(self), indent=2)
 
     def priced(self, table: TableLike) -> "Report":

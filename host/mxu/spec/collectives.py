@@ -27,7 +27,14 @@ _MOST_BUCKETS, _LEAST_SHARE = 4, 4096
 def all_reduce(
     x: ArrayLike, shape: Sequence[int], axes: Axes = None, operation: Operation = Operation.ADD
 ) -> Floats:
-    """Every core gets its group's total, in fp32."""
+    """Every core gets its group's total, in fp32.
+
+    Args:
+        x: Each core's array, stacked along the first axis.
+        shape: The pod's.
+        axes: A group is the cores that differ only along these axes. Left out, it is all cores.
+        operation: How two numbers combine: `Operation.ADD`, `MIN` or `MAX`.
+    """
     values, groups = to_fp32(np.asarray(x)), _groups(x, shape, axes)
     count, size = groups[0].size, values[0].size
     number, width = buckets(size, count)

@@ -100,7 +100,14 @@ class Reply(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Identity:
-    """What a board says of itself. The two names are up to 24 printable ASCII characters."""
+    """What a board says of itself. The two names are up to 24 printable ASCII characters.
+
+    Attributes:
+        board: The board's name, such as "ulx3s-85f".
+        build: Tells one bitstream from another.
+        clock_hz: The core's clock rate.
+        memory_bytes: The size of its memory.
+    """
 
     board: str
     build: str

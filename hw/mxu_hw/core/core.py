@@ -24,6 +24,8 @@ from mxu_hw.streams import fires
 class Core(Block):
     """A small TPU, which runs programs from `memory` under the control of `registers`.
 
+    Its parts::
+
         registers --> engine: sequencer --> queues --> load, matrix, vector, store <--> scratchpad
                                   ^                      ^                     |
         memory <--> port ---------+----------------------+---------------------'

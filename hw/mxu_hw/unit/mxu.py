@@ -21,6 +21,8 @@ from mxu_hw.unit.results import ResultQueue
 class Mxu(Block):
     """A weight-stationary bf16 matrix unit: Y = A·W (+ C), one row of A a cycle.
 
+    Its parts::
+
         commands --> decoder --> gate --> array --> accumulators --> queue --> results
         activations, weights ----^  ^                    ^             |
         initial --------------------|--------------------'             |

@@ -22,7 +22,10 @@ class Command(data.Struct):
 
 
 class Errors(data.Struct):
-    """Misuse seen since the last reset. The unit carries on regardless."""
+    """Misuse seen since the last reset, a bit for each kind. The unit carries on regardless.
+
+    The fields are `command`, `address`, `weights_last` and `initial_last`.
+    """
 
     command: 1  # Reserved bits or codes. A reserved start adds to nothing; a finish, discards.
     address: 1  # A row past the last accumulator, which then reads as nothing and keeps nothing.

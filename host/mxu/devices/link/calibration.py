@@ -113,9 +113,10 @@ def ensure_calibrated(board: Board) -> None:
 
 
 def calibrate(board: Board) -> list[Eye]:
-    """Returns each lane's eye. The core must be idle, and the memory's contents are lost.
+    """Start a board's DDR3, and find the timing at which each byte lane reads correctly.
 
-    After `CalibrationFailed`, every access to memory gets a bus error.
+    Returns each lane's eye: the settings that worked. The core must be idle, and the memory's
+    contents are lost. After `CalibrationFailed`, every access to memory gets a bus error.
     """
     if not _status(board) & State.ATTACHED:  # Else it runs, and there is no pin to reset it by.
         for writes in initialisation():

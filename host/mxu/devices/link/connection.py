@@ -47,7 +47,7 @@ class Channel(Protocol):
 
 
 class Connection(ABC):
-    """A greeted board. Each call returns once the board has done all of it.
+    """An open link to a board. Get one from `connect`. A call returns once the board has done it.
 
     It serves one thread. After any error or interruption, the next call greets the board afresh,
     and raises `WasReset` if there was a reset meanwhile. `patience` scales every timeout. The
@@ -70,11 +70,13 @@ class Connection(ABC):
             raise
 
     def read(self, address: int, size: int) -> bytes:
+        """`size` bytes of the board's memory, from any byte address."""
         self._check_memory(address, size)
         with self._turn("reading from", int(size)) as report:
             return self._read(Command.READ_MEMORY, int(address), int(size), report)
 
     def write(self, address: int, data: bytes | bytearray | memoryview) -> None:
+        """Put `data` into the board's memory, at any byte address."""
         data = memoryview(data).tobytes()
         self._check_memory(address, len(data))
         with self._turn("writing to", len(data)) as report:
@@ -110,7 +112,7 @@ class Connection(ABC):
         self._in_step, self._reset_reported = True, False
 
     def close(self) -> None:
-        """Closing it again does nothing."""
+        """Free the port or the socket. Closing it again does nothing."""
         if not self._closed:
             self._closed = True
             self._channel.close()

@@ -48,7 +48,7 @@ class _Call(NamedTuple):
 
 
 class JitFunction:
-    """A JAX function that runs on a device. Get one from `mxu.jit`."""
+    """A JAX function that runs on a device. Get one from `mxu.jit`, and call it as usual."""
 
     def __init__(
         self,
@@ -73,14 +73,18 @@ class JitFunction:
         return tree.unflatten(map(self._delivered, compiled(inputs), wanted))
 
     def profile(self, *args: Any, **kwargs: Any) -> Report:
-        """Run once, and say where the cycles went."""
+        """Run once on these arguments, and report on each layer: each `jax.named_scope`."""
         compiled, inputs = self._prepare(args, kwargs)
         reports: list[Report] = []
         compiled(inputs, reports.append)
         return reports[0]
 
     def model(self, *args: Any, **kwargs: Any) -> Model:
-        """A `Model`, which can be saved, for arguments like these. Each leaf is a named input."""
+        """A `Model`, which can be saved, for arguments of these shapes and dtypes.
+
+        Each array among the arguments becomes a named input. Those that the function closes over
+        become the model's weights.
+        """
         source = self._flattened(args, kwargs).specialize((), to_save=True)
         return fixed_model(self._name, self._device, source)
 

@@ -23,11 +23,13 @@ def jit(
 ) -> JitFunction:
     """Compile a JAX function for `device`, once for each set of shapes that it is called with.
 
-    Arguments are pytrees of numpy, JAX or `mxu.Array` arrays. float32 and bfloat16 results stay
-    on the device as `mxu.Array`s, and others come back as numpy's. On a pod they are
-    `mxu.ShardedArray`s, and the function is a `jax.shard_map`, or else XLA partitions it.
+    Arguments are pytrees of numpy, JAX or `mxu.Array` arrays. A float32 or bfloat16 result stays
+    on the device as an `mxu.Array`, and others come back as numpy's. On a pod it is an
+    `mxu.ShardedArray`, and the function is a `jax.shard_map`, or else XLA partitions it.
 
     Args:
+        function: Put `jax.grad` and `jax.vmap` inside it; `mxu.jit` goes outermost.
+        device: From `mxu.open` or `mxu.open_pod`.
         allow_host: Run unsupported operators on the host, through JAX, instead of refusing them.
         static_argnums: Positions of arguments that are not traced. Each new value compiles anew.
         donate_argnums: Positions of arguments whose memory the results may take over. An

@@ -38,7 +38,7 @@ class Pod:
     """Cores in a torus that act as one machine. Get one from `mxu.open_pod`.
 
     The collectives take and give numpy arrays whose first axis is the cores, round them as
-    `Device.array` does, and then equal `mxu.golden`'s in every bit. Close the pod when done.
+    `Device.array` does, and then equal `mxu.golden` in every bit. Close the pod when done.
 
     Attributes:
         cores: Each as a `Device`, which can also work alone. A "timing" pod has only the first.
@@ -50,32 +50,37 @@ class Pod:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The number of cores along each axis of the torus."""
         return self._target.torus.shape
 
     @property
     def size(self) -> int:
+        """The number of cores."""
         return self._target.torus.cores
 
     @property
     def config(self) -> Config:
+        """The parameters of each core."""
         return self._target.config
 
     @property
     def memory(self) -> Memory:
-        """Of each core."""
+        """The memory that each core has to itself."""
         return self._target.memory
 
     @property
     def link(self) -> Link:
+        """The speed of each link between two neighbours."""
         return self._target.link
 
     @property
     def keeps_values(self) -> bool:
+        """False for a "timing" pod, which predicts cycles and computes no numbers."""
         return self._target.keeps_values
 
     @property
     def stats(self) -> Stats:
-        """Of the last call. Times and memory are the greatest of any core's, and the rest sums."""
+        """What the last call cost. Times and memory are any core's greatest; the rest, sums."""
         each, copies = [core.stats for core in self.cores], self.size // len(self.cores)
         counters = Counter[str]()
         for stats in each:
@@ -182,7 +187,7 @@ class Pod:
         return [Pod(part, [devices[core] for core in part.cores]) for part in parts]
 
     def timeline(self, path: str | os.PathLike[str]) -> AbstractContextManager[None]:
-        """Write each core's queues and links, in the calls made meanwhile, for ui.perfetto.dev."""
+        """As `Device.timeline`, with the queues and the links of every core."""
         return writing_timeline(path, self.cores)
 
     def close(self) -> None:
@@ -264,10 +269,16 @@ def open_pod(
     memory: Memory | None = None,
     link: Link | None = None,
 ) -> Pod:
-    """A torus of this `shape`, of one to three axes. Each core has two ports for each axis.
+    """Open a pod: cores in a torus, as in `mxu.open_pod("model", (2, 2))`.
 
-    `name` is "rtl", "model" or "model:BOARD", as for `mxu.open`; "timing" or "timing:BOARD", which
-    only predicts cycles, for a pod of any size; or the boards' addresses in the order of the cores.
+    Args:
+        name: "rtl", "model" or "model:BOARD", as for `mxu.open`; "timing" or "timing:BOARD", which
+            only predicts cycles, for thousands of cores; or a list of the boards' addresses, in
+            the order of the cores.
+        shape: The number of cores along each of one to three axes.
+        config: Each core. If it leaves out `ports`, it gets two for each axis.
+        memory: Each core's own.
+        link: The speed of the links between neighbours.
     """
     torus = Torus(shape)  # type: ignore[arg-type]
     if config is not None:

@@ -89,7 +89,7 @@ class Home(Protocol):
 class ShardedArray(Readable):
     """An array of which each core of a pod holds a block. Get one from `Pod.array` or `mxu.jit`.
 
-    Its operators read it back and work on the host, as `mxu.Array`'s do.
+    Its operators read it back and work on the host, as those of an `mxu.Array` do.
 
     Attributes:
         shards: Each core's block, as an `mxu.Array`.
@@ -103,6 +103,7 @@ class ShardedArray(Readable):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The length of each axis of the whole array."""
         return self._shape
 
     @property

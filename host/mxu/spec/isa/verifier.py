@@ -39,7 +39,7 @@ def verify(
     A sound program starts with `begin` and reaches `end` without a halt, within 4,194,304 steps. It
     has no race, no instruction that overwrites its own operands, and reads no accumulator that it
     has not left defined. It may read what an earlier program left in the scratchpad. All this must
-    hold for every index that its `get`s accept. One that sends or receives is for `verify_pod`.
+    hold for every index that a `get` accepts. One that sends or receives is for `verify_pod`.
 
     Args:
         window_words: The size of the memory window, in 16-bit words.
@@ -65,6 +65,7 @@ def verify_pod(
 
     Args:
         codes: One for each core, or a single one that they all run.
+        torus: The pod's shape, such as (2, 2).
         program_words: Where each lies in its window.
     """
     torus = torus if isinstance(torus, Torus) else Torus(torus)

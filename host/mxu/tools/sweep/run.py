@@ -57,7 +57,7 @@ def sweep(
     Args:
         workload: An ONNX or compiled model, or a CSV of layers in one of SCALE-Sim's formats.
         grid: Values by name, as in {"array": [8, (16, 8)], "bandwidth": [4, 16]}. The names are
-            `Config`'s fields, "array" for rows and cols together, "bandwidth" in bytes a cycle,
+            `Config` fields, "array" for rows and cols together, "bandwidth" in bytes a cycle,
             "latency", and for a CSV "pod", as in [(2, 2), (4, 4)], and "link_rate".
         executor: Any `concurrent.futures` executor. Without one, this process does the work.
         by_layer: A row for each layer of a CSV at each point.
