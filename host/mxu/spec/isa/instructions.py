@@ -193,7 +193,7 @@ class Begin(Instruction):
     """Halts as illegal unless the core has this version of the instruction set, or a later one."""
 
     opcode = 1
-    version: int = _field(16, "The version that it needs; left out, the lowest that will do", 1)
+    version: int = _field(16, "The version needed; if left out, the lowest that will do", 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -207,8 +207,8 @@ class End(Instruction):
 class Loop(Instruction):
     """Repeats the instructions up to the matching `next`. Loops nest 8 deep.
 
-    The turns are `count` plus the register, modulo 2³², as it is when the loop opens. If that is 0
-    or above 65,535, the core halts at the `loop` with `INDEX_RANGE`.
+    The number of iterations is `count` plus the register's value when the loop starts, modulo 2³².
+    If that is 0 or above 65,535, the core halts at the `loop` with `INDEX_RANGE`.
     """
 
     opcode = 3
@@ -232,7 +232,10 @@ class Next(Instruction):
 
 @dataclass(frozen=True, kw_only=True)
 class Set(Instruction):
-    """Sets a 32-bit register to `value`, less the bits in `clear`. All are zero at the start."""
+    """Sets a 32-bit register to `value`, with the bits of `clear` set to zero.
+
+    Every register is zero when a program starts.
+    """
 
     opcode = 5
     register: int = _count("The register to set", REGISTER_BITS)
@@ -360,7 +363,10 @@ class Store(Transfer):
 
 @dataclass(frozen=True, kw_only=True)
 class Matmul(Queued):
-    """Adds A·W to nothing, the accumulators or C; and keeps the totals, or writes them to Y."""
+    """Multiplies two matrices in the scratchpad, A·W.
+
+    `start` says what the product is added to, and `finish` where the totals go.
+    """
 
     opcode = 10
     queue = Queue.MATRIX

@@ -19,7 +19,7 @@ NEIGHBOUR_PORT_SHIFT, NEIGHBOUR_UP_SHIFT = 13, 16
 
 
 class Cause(enum.IntEnum):
-    """Why the core halted. Of several faults in one instruction, the lowest is reported."""
+    """Why the core halted. If one instruction has several faults, the lowest number counts."""
 
     NONE = 0
     DONE = 1
@@ -48,7 +48,7 @@ class _Entry(NamedTuple):
 
 
 class Register(_Entry, enum.Enum):
-    """32 bits each. "setup" is read and write, but refuses writes while the core is busy."""
+    """32 bits each. A "setup" register can be read, and written only while the core is idle."""
 
     IDENTITY = 0x00, "read", 'The ASCII bytes "MXU0"'
     VERSION = 0x04, "read", "The version of the instruction set and of these registers"
@@ -63,7 +63,7 @@ class Register(_Entry, enum.Enum):
         0x40,
         "write",
         "Bit 0 starts the program, and is refused while busy. Bit 1 aborts it. "
-        "It reads as `Config.ports`.",
+        "A read gives `Config.ports`.",
     )
     BUSY = 0x44, "read", "1 from the start until the core has halted and its bus is quiet"
     CAUSE = 0x48, "read", "Why the core halted; 0 while it runs"
@@ -79,18 +79,19 @@ class Register(_Entry, enum.Enum):
 class PodRegister(_Entry, enum.Enum):
     """Only a core with ports has these."""
 
-    CORE_NUMBER = 0x80, "setup", "What this core tells its neighbours that it is; 13 bits"
+    CORE_NUMBER = 0x80, "setup", "This core's number, which it tells its neighbours; 13 bits"
     RUN = (
         0x84,
         "setup",
-        "1 to 255, the same on all cores of a run. It must differ from what each had last time.",
+        "The run's number, 1 to 255. All cores of a run must have the same, and it must differ "
+        "from what each had last time.",
     )
     LINKS = 0x88, "setup", "A bit for each port that the next program uses. A start clears it."
     LINK_RATE = (
         0x8C,
         "setup",
-        "Flits that each port sends in 65,536 cycles. It is taken as at least 256, and at most "
-        "what the cable allows.",
+        "How many flits (bus-wide words) each port sends in 65,536 cycles. The rate used is at "
+        "least 256, and at most what the cable allows.",
     )
     FAULT_PORTS = 0x90, "read", "A bit for each port that `CAUSE` is about, or that was waiting"
 
@@ -105,7 +106,7 @@ class PortRegister(_Entry, enum.Enum):
         "says that the link is up: such a frame came within 256 flits' time.",
     )
     BAD_FRAMES = 0x204, "read", "Frames that failed their CRC since the reset, modulo 65,536"
-    REPLAYS = 0x208, "read", "Times that this port went back to send data again, likewise"
+    REPLAYS = 0x208, "read", "Times that this port sent data again since the reset, modulo 65,536"
 
     def of(self, port: int) -> int:
         """Its address."""
@@ -117,7 +118,7 @@ CONFIG_REGISTERS = tuple(r for r in Register if Register.ROWS.address <= r.addre
 
 COUNTERS = {
     "cycles": "From the start to the halt",
-    "instructions": "Instructions executed, each turn of a loop included",
+    "instructions": "Instructions executed, counting each iteration of a loop",
     "macs": "Useful multiply-accumulates: m × k × n of each `matmul`",
     "vector_elements": "Elements of each `vector` and `transpose`: rows × cols",
     "bytes_read": "Whole bus beats read, instructions included",

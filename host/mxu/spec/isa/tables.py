@@ -47,11 +47,11 @@ _MEANINGS: Mapping[enum.Enum, str] = {
     Operation.SQRT: "√A, correctly rounded; since version 2",
     Element.WORD: "16-bit words, which are copied as they are",
     Element.INT8: "Signed bytes, each widened to bf16, which is exact; since version 2",
-    Element.UINT8: "Unsigned bytes, likewise",
+    Element.UINT8: "Unsigned bytes, each widened in the same way; since version 2",
     Format.FP32: "Two words, the low half first",
     Format.BF16: "One word",
-    Spread.FULL: "One value an element. With a stride of 0, that is one value a column",
-    Spread.PER_ROW: "One value a row",
+    Spread.FULL: "A value for each element. With a stride of 0, every row has the same values",
+    Spread.PER_ROW: "One value for each row",
     Spread.IMMEDIATE: "The instruction's `immediate` everywhere, as fp32 whatever the format",
 }
 require_each(Operation, _MEANINGS, "describe it in _MEANINGS in host/mxu/spec/isa/tables.py")
@@ -70,8 +70,8 @@ _CAUSES = {
     Cause.DEADLOCK: "Nothing made progress for `PATIENCE` cycles",
     Cause.ABORTED: "The host wrote the abort bit of `CONTROL`",
     Cause.INDEX_RANGE: (
-        "A `get` found no whole number from 0 up to below its bound, or a register made a loop's "
-        f"count 0 or more than {isa.MOST_TURNS:,}"
+        "A `get` read an index that is negative, not whole or not below its bound, or a register "
+        f"made a loop's count 0 or more than {isa.MOST_TURNS:,}"
     ),
     Cause.MISMATCH: (
         "A `receive` met a message of another shape, or the neighbour's `end`; or `end` met a "
@@ -95,9 +95,11 @@ def pages() -> dict[str, str]:
 def _instructions() -> Iterable[str]:
     yield "# Instructions"
     yield (
-        f"This is version {isa.VERSION} of the instruction set. A binary of version 1 runs "
-        "unchanged, with the same results. [Assembly](assembly.md) gives the syntax, and "
-        "[Registers](registers.md) the ways in which a program can halt."
+        "This page lists every instruction of the core, with its fields and their encoding. The "
+        "[programmer's guide](../use/programming.md) explains how they work together, and the "
+        "[assembly](assembly.md) page gives the syntax. This is version "
+        f"{isa.VERSION} of the instruction set. A binary of version 1 runs unchanged, with the "
+        "same results."
     )
     yield (
         f"An instruction is {isa.INSTRUCTION_BYTES} bytes, little-endian, with its opcode in bits "
@@ -108,6 +110,13 @@ def _instructions() -> Iterable[str]:
         f"An address field names one of {isa.REGISTERS} registers in its top {isa.REGISTER_BITS} "
         "bits, and has a constant in the rest. The address is their sum, wrapped to the constant's "
         f"width. Register 0 is always zero. Scratchpad bank n starts at n << {isa.BANK_SHIFT}."
+    )
+    yield (
+        "A `wait_` field [orders an instruction](../use/programming.md#order) after those of one "
+        f"queue. Its default of {isa.FURTHEST_WAIT} is the loosest wait. The waits for `send` and "
+        "`receive` are only for a core with `ports`. Their bits are stored inverted, so that the "
+        "zeros of a version 1 binary mean the default. An instruction that breaks a rule halts "
+        "the core, with one of [these causes](registers.md#causes)."
     )
     yield table(
         ["Opcode", "Instruction", "Queue", "Effect"],
@@ -144,7 +153,14 @@ def _field(field: Field) -> list[object]:
 
 def _registers() -> Iterable[str]:
     yield "# Registers"
-    yield f"The core's AXI4-Lite port has {registers.ADDRESS_BITS} address bits."
+    yield (
+        "A host starts the core, and reads its status and performance counters, through these "
+        f"registers on its AXI4-Lite port, which has {registers.ADDRESS_BITS} address bits. You "
+        "need them to [write a driver](../use/programming.md#running-a-program-from-your-own-"
+        "driver), or to interpret `device.stats.counters`. The *window* is the part of memory "
+        "that a program may use. The registers for links are those of "
+        "[a pod](../internals/pod-links.md)."
+    )
     yield from register_sections()
 
 
@@ -161,7 +177,8 @@ def register_sections(*, ports: bool = True) -> Iterable[str]:
     yield "## Counters"
     yield (
         f"Counters are {registers.COUNTER_BITS} bits each, read-only, and cleared by a start. The "
-        "address is that of the low word, and the high word follows. `matrix_busy` and the stalls "
+        "address is that of the low word, and the high word follows. In each cycle, either a row "
+        "of A enters the array or the array stalls for one reason, so `matrix_busy` and the stalls "
         "add up to `cycles`." + " Only a core with ports has the last four." * ports
     )
     yield table(

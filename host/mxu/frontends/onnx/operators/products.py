@@ -18,7 +18,7 @@ Labelled = tuple[Tensor, list[str]]
 """A tensor, and a label for each of its axes."""
 
 
-@operator("MatMul", note="of floats")
+@operator("MatMul", note="floats only")
 def matmul(op: OnnxOp, a: Tensor, w: Tensor) -> Tensor:
     op.require_floats()
     left, right = op.quantized.get(0), op.quantized.get(1)
@@ -42,7 +42,7 @@ def from_matrices(y: Tensor, a: Tensor, w: Tensor) -> Tensor:
     return y.reshape((*y.shape[:-2], *a.shape[-2:-1], *w.shape[1:][-1:]))
 
 
-@operator("Gemm", note="of floats")
+@operator("Gemm", note="floats only")
 def gemm(
     op: OnnxOp,
     a: Tensor,
@@ -65,7 +65,7 @@ def gemm(
     return y if c is None or not beta else add(y, multiply(c, beta).broadcast_to(y.shape))
 
 
-@operator("Einsum", note="of floats, from left to right")
+@operator("Einsum", note="floats only; contracted from left to right")
 def einsum(op: OnnxOp, *operands: Tensor, equation: str) -> Tensor:
     if len(operands) > 1:
         op.require_floats()

@@ -59,7 +59,7 @@ _ROUNDING = "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMean"
 
 
 def _enter_reduction(name: str, reduction: Reduction) -> None:
-    @operator(name, static={1}, note="of floats" * (name in _ROUNDING))
+    @operator(name, static={1}, note="floats only" * (name in _ROUNDING))
     def translate(
         op: OnnxOp,
         x: Tensor,

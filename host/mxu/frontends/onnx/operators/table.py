@@ -73,14 +73,14 @@ class Operator:
 OPERATORS: dict[str, Operator] = {
     "Constant": Operator(None),
     "If": Operator(None, note="the condition must be known when the model is compiled"),
-    "RotaryEmbedding": Operator(None, note="by its function"),
+    "RotaryEmbedding": Operator(None, note="expanded by ONNX's definition of it as a function"),
     **dict.fromkeys(
         [
             *("Attention", "CastLike", "Celu", "CenterCropPad", "HardSwish", "Mish"),
             *("MeanVarianceNormalization", "Shrink", "Softsign", "Swish"),
             "ThresholdedRelu",
         ],
-        Operator(None, note="by ONNX's definition of it as a function"),
+        Operator(None, note="expanded by ONNX's definition of it as a function"),
     ),
 }
 
