@@ -10,6 +10,7 @@ from mxu.spec.formats import bf16_bits
 from mxu.support.integers import ceil_div
 from mxu_hw.array.grid import slot
 from mxu_hw.array.pairs import PairedArray
+from mxu_hw.array.slots import back_to_back
 from mxu_sim.tools import verilator
 from tests.support.harness import harness_source
 
@@ -30,29 +31,16 @@ def build():
 
 
 def multiply(tiles):
-    """Each tile's a·w. Each is loaded behind the one before, so `a` needs `rows` rows or more."""
-    (rows, cols), layout = (CONFIG.rows, CONFIG.cols), slot(CONFIG)
-    latency, heights = PairedArray(CONFIG).latency, [len(a) for a, _ in tiles]
-    swaps = np.cumsum([rows, *heights])
-    slots = [0] * (swaps[-1] + latency + cols)
-
-    def put(cycle, field, value):
-        slots[cycle] |= value << layout[field].offset
-
-    def packed(row):
-        return int.from_bytes(bf16_bits(row).astype("<u2").tobytes(), "little")
-
-    for (a, w), load, swap in zip(tiles, [0, *swaps], swaps[:-1], strict=False):
-        put(swap, "swap", 1)
-        for k, row in enumerate(w):
-            put(load + k, "load", 1 << k)
-            put(load + k, "weights", packed(row))
-        for m, row in enumerate(a):
-            put(swap + m, "activations", packed(row))
-    size = 4 * ceil_div(layout.size, 32)
-    feet = run(b"".join(word.to_bytes(size, "little") for word in slots))
-    sums = [feet[rows + latency + col :, col][: sum(heights)] for col in range(cols)]
-    return np.split(np.column_stack(sums), swaps[1:-1] - rows)
+    """The bits of each tile's a·w. Each is loaded behind the one before."""
+    latency, columns = PairedArray(CONFIG).latency, np.arange(CONFIG.cols)
+    words, starts = back_to_back(CONFIG, [(bf16_bits(a), bf16_bits(w)) for a, w in tiles])
+    words += [0] * (latency + CONFIG.cols)
+    size = 4 * ceil_div(slot(CONFIG).size, 32)
+    feet = run(b"".join(word.to_bytes(size, "little") for word in words))
+    return [
+        feet[start + latency + np.arange(len(a))[:, None] + columns, columns]
+        for (a, _), start in zip(tiles, starts, strict=True)
+    ]
 
 
 def run(slots):

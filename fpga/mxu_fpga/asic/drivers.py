@@ -11,7 +11,8 @@ from mxu import Config, ToolError, golden
 from mxu.spec.formats import BFLOAT16, fp32_bits
 from mxu.spec.operands import Operands
 from mxu_fpga.asic.simulator import Simulator
-from mxu_hw.array.grid import Array, slot
+from mxu_hw.array.grid import Array
+from mxu_hw.array.slots import back_to_back
 from mxu_hw.unit.axi import AXI_STREAMS, AxiMxu
 from mxu_hw.unit.tiling import Tile, store
 
@@ -50,7 +51,8 @@ def run_unit(
         if emitted := gates.read(f"{results}_tvalid"):
             rows.append(gates.read(f"{results}_tdata"))
         advance(AXI_STREAMS["activations"] in taken)
-        if (stuck := 0 if taken or emitted else stuck + 1) > 4 * latency:
+        stuck = 0 if taken or emitted else stuck + 1
+        if stuck > 4 * latency:
             raise ToolError("the gates stopped before the product was done")
 
     words = np.frombuffer(b"".join(row.to_bytes(4 * config.cols, "little") for row in rows), "<u4")
@@ -64,31 +66,25 @@ def run_unit(
 def run_array(gates: Simulator, block: Array, tiles: Sequence[Tile], advance: Advance) -> None:
     """Tiles follow one another as closely as they can, and each one's sums are checked."""
     config, latency = block.config, block.latency
-    heights = [len(tile.activations) for tile in tiles]
-    swaps = np.cumsum([config.rows, *(max(height, config.rows) for height in heights[:-1])])
-    cycles = swaps[-1] + heights[-1] + latency + config.cols - 1
-    slots: list[dict[str, Any]] = [{} for _ in range(cycles)]
-    weights = [_padded(tile.weights, config) for tile in tiles]
-    for tile, w, swap, load in zip(tiles, weights, swaps, [0, *swaps], strict=False):
-        slots[swap]["swap"] = 1
-        for n, row in enumerate(w.tolist()):
-            slots[load + n] |= {"weights": row, "load": 1 << n}
-        for n, row in enumerate(tile.activations.tolist()):
-            slots[swap + n]["activations"] = row
+    operands = [(tile.activations, _padded(tile.weights, config)) for tile in tiles]
+    words, starts = back_to_back(config, operands)
+    words += [0] * (latency + config.cols - 1)
+    entries = [start + np.arange(len(a)) for (a, _), start in zip(operands, starts, strict=True)]
+    has_row = set(np.concatenate(entries).tolist())
 
     for cycle in range(latency + config.cols):
         gates.step({"rst": cycle == 0})
     gates.restart_counts()
-    sums = np.zeros((cycles, config.cols), np.uint32)
-    for cycle, fields in enumerate(slots):
-        gates.step({"slot": slot(config).const(fields).as_bits()})
+    sums = np.zeros((len(words), config.cols), np.uint32)
+    for cycle, word in enumerate(words):
+        gates.step({"slot": word})
         sums[cycle] = [gates.read(f"sums_{col}") for col in range(config.cols)]
-        advance("activations" in fields)
+        advance(cycle in has_row)
 
     columns = np.arange(config.cols)
-    for tile, w, swap, height in zip(tiles, weights, swaps, heights, strict=True):
-        when = swap + latency + np.arange(height)[:, None] + columns
-        expected = golden.matmul(tile.activations.view(BFLOAT16), w.view(BFLOAT16), config)
+    for (a, w), entered in zip(operands, entries, strict=True):
+        when = entered[:, None] + latency + columns
+        expected = golden.matmul(a.view(BFLOAT16), w.view(BFLOAT16), config)
         _check(sums[when, columns], expected)
 
 

@@ -9,7 +9,7 @@ from cocotb.triggers import ClockCycles
 from mxu import golden
 from mxu.spec.formats import bf16_bits
 from mxu_hw.array.arrays import make_array
-from mxu_hw.array.grid import slot
+from mxu_hw.array.slots import back_to_back
 from mxu_sim.benches.common import CONFIG, compare, dot_operands, play, random_for, start_clock
 from mxu_sim.inputs import stimulus
 
@@ -27,14 +27,7 @@ async def back_to_back_tiles(dut: Any) -> None:
         for kind in kinds
     ]
 
-    slots: list[dict[str, Any]] = [{} for _ in range((len(tiles) + 1) * rows)]
-    for n, (a, w) in enumerate(tiles):
-        for row in range(rows):
-            slots[n * rows + row] |= {"weights": bf16_bits(w[row]).tolist(), "load": 1 << row}
-            slots[(n + 1) * rows + row] |= {
-                "activations": bf16_bits(a[row]).tolist(),
-                "swap": int(row == 0),
-            }
+    words = back_to_back(CONFIG, [(bf16_bits(a), bf16_bits(w)) for a, w in tiles]).words
 
     start_clock(dut.clk)
     if hasattr(dut, "rst"):  # Only an array with RAMs in its delay lines has one.
@@ -44,7 +37,6 @@ async def back_to_back_tiles(dut: Any) -> None:
     latency = make_array(CONFIG).latency
     # The first tile's load comes before there is any result.
     outputs = {getattr(dut, f"sums_{col}"): rows + latency + col for col in range(cols)}
-    words = [slot(CONFIG).const(fields).as_bits() for fields in slots]
     got = np.stack(await play(dut.clk, {dut.slot: words}, outputs, len(tiles) * rows), axis=1)
 
     for n, (a, w) in enumerate(tiles):
