@@ -16,7 +16,10 @@ _HALF_WAY_ROUND = DEPTH | DEPTH >> 1  # Gray codes that are DEPTH apart differ i
 
 
 class Synchroniser(Block):
-    """Two flip-flops for each bit. `foreign` must come from registers, one changing at a time."""
+    """Brings `foreign` from another clock to `settled`, through two flip-flops for each bit.
+
+    `foreign` must come straight from registers, of which only one changes at a time.
+    """
 
     def __init__(self, width: int = 1, init: int = 0) -> None:
         self.width, self.init = width, init
@@ -70,12 +73,6 @@ class Crossing:
     def outward(self, name: str, source: Any) -> Any:
         """A stream of `sync`, in the other domain."""
         return _through_fifo(self._m, name, source, self._near, self._far)
-
-    def level_inward(self, name: str, register: Value) -> Signal:
-        return synchronised(self._m, name, register)
-
-    def level_outward(self, name: str, register: Value) -> Signal:
-        return synchronised(self._m, name, register, domain=self._far)
 
 
 def _through_fifo(m: Module, name: str, source: Any, writing: str, reading: str) -> Any:

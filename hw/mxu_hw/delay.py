@@ -14,7 +14,10 @@ _RAM_FLIP_FLOPS, _POINTER_FLIP_FLOPS = 4, 24
 
 
 class Delay(Block):
-    """`late` is what `early` was `cycles` cycles ago, and means nothing until then."""
+    """`late` is what `early` was `cycles` cycles ago, and means nothing until then.
+
+    It takes a value every cycle and never stalls. A short line is flip-flops, and a long one a RAM.
+    """
 
     def __init__(self, width: int, cycles: int) -> None:
         self.width, self.cycles = width, cycles
@@ -23,7 +26,7 @@ class Delay(Block):
 
     def build(self, m: Module) -> None:
         if (self.cycles - _RAM_FLIP_FLOPS) * self.width <= _POINTER_FLIP_FLOPS:
-            m.d.comb += self.late.eq(taps(m, "tap", self.early, self.cycles)[-1])
+            m.d.comb += self.late.eq(past(m, "tap", self.early, self.cycles))
             return
 
         # A ring, read some way behind where it is written. Reading takes the last two cycles.
@@ -43,13 +46,18 @@ class Delay(Block):
 
 
 def delayed(m: Module, name: str, value: ValueLike, cycles: int) -> Any:
-    """`value`, `cycles` cycles later, with the same shape."""
+    """`value`, `cycles` cycles later, with the same shape, through a `Delay`."""
     if cycles == 0:
         return value
     line = add(m, name, Delay(len(Value.cast(value)), cycles))
     late = Signal(value.shape(), name=f"{name}_out")
     m.d.comb += [line.early.eq(value), Value.cast(late).eq(line.late)]
     return late
+
+
+def past(m: Module, name: str, value: ValueLike, cycles: int = 1, *, reset: bool = False) -> Any:
+    """`value` as it was `cycles` cycles ago, from the end of a chain of flip-flops."""
+    return taps(m, name, value, cycles, reset=reset)[-1]
 
 
 def taps(m: Module, name: str, value: ValueLike, cycles: int, *, reset: bool = False) -> list[Any]:

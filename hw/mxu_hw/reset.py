@@ -7,7 +7,10 @@ from mxu_hw.block import AnyBlock, Block, add
 
 
 class ResetRegister(Block):
-    """A flip-flop. Being a block keeps synthesis from merging it with its twins."""
+    """`late` is `early` a cycle later, and high at power-on.
+
+    Each is a module of its own, so that synthesis does not merge the copies of a reset into one.
+    """
 
     def __init__(self) -> None:
         super().__init__({"early": In(1), "late": Out(1)})

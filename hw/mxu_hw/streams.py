@@ -15,6 +15,7 @@ from mxu_hw.ram import Ram, RegisteredRam
 class Fifo(Block):
     """Holds `depth` items, a power of two, and one more on offer. An item takes two cycles.
 
+    From a depth of 4 up, it moves an item a cycle. `incoming.ready` is low while it is full.
     A place is free two cycles after its item left it, so `outgoing.ready` has little to drive.
     """
 
@@ -55,7 +56,10 @@ class Fifo(Block):
 
 
 class BlockRamFifo(Fifo):
-    """A block RAM is slow to read, so an item takes a third cycle, and one more is held."""
+    """A `Fifo` in block RAM, which is slow to read: an item takes three cycles.
+
+    It holds `depth` items and two more. `incoming.ready` is low while it is full.
+    """
 
     def _storage(self, m: Module, advance: Value, reads: Value) -> tuple[Any, Value]:
         ram, halfway = add(m, "ram", RegisteredRam(self.width, self.depth)), Signal()
@@ -66,7 +70,10 @@ class BlockRamFifo(Fifo):
 
 
 class Skid(Block):
-    """Passes an item a cycle, one cycle late, with a register on every output."""
+    """A skid buffer: passes an item a cycle, one cycle late, with a register on every output.
+
+    If `outgoing` stalls, it takes one more item, and then lowers `incoming.ready`.
+    """
 
     def __init__(self, width: int) -> None:
         self.width = width
@@ -103,6 +110,7 @@ def fires(channel: Any) -> Value:
 
 
 def offer(m: Module, channel: Any, valid: ValueLike, /, **fields: ValueLike) -> None:
+    """Drive a stream's `valid`, and these fields of its payload. The other fields are zero."""
     m.d.comb += [channel.valid.eq(valid), channel.payload.eq(pack(channel.p.shape(), **fields))]
 
 

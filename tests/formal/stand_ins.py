@@ -4,7 +4,7 @@ from amaranth.asserts import AnySeq
 from amaranth.lib.wiring import Out
 
 from mxu_fpga.ecp5 import NATIVES
-from mxu_hw.delay import taps
+from mxu_hw.delay import past
 from mxu_hw.streams import forward
 
 FAMILIES = {"portable": {}, "ecp5": NATIVES}
@@ -20,7 +20,7 @@ def anything(block, m):
 
 def chain(block, m):
     """A `Delay` as plain flip-flops, which need no reset."""
-    m.d.comb += block.late.eq(taps(m, "tap", block.early, block.cycles)[-1])
+    m.d.comb += block.late.eq(past(m, "tap", block.early, block.cycles))
 
 
 def wire(block, m):
@@ -31,10 +31,10 @@ def wire(block, m):
 def two_multipliers(block, m):
     """A `DoubleMultiplier` that shares nothing."""
     for y, product in zip(block.y, block.products, strict=True):
-        m.d.comb += product.eq(taps(m, "product", block.x * y, block.latency)[-1])
+        m.d.comb += product.eq(past(m, "product", block.x * y, block.latency))
 
 
 def exclusive_or(block, m):
     """As slow as an `Fp32Adder`, and shows every bit of each operand."""
     total = block.x.as_value() ^ block.y.as_value()
-    m.d.comb += block.total.eq(taps(m, "total", total, block.latency)[-1])
+    m.d.comb += block.total.eq(past(m, "total", total, block.latency))

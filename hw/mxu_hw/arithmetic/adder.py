@@ -18,6 +18,8 @@ _DISTANCE_BITS = 5  # What lies further below cannot change a rounding to neares
 class Fp32Adder(Pipelined):
     """`total` is `x + y` as IEEE 754 rounds it, `latency` cycles later. Subnormals flush.
 
+    It takes a pair every cycle and never stalls.
+
     Only the exponents are compared. If they are equal the difference may be negative, which costs
     the rounding stages less than a comparison of the fractions would.
     """

@@ -38,12 +38,16 @@ class _Float:
 
 
 class Bf16(_Float, data.Struct):
+    """bfloat16: the upper half of an fp32 value."""
+
     fraction: 7
     exponent: 8
     sign: 1
 
 
 class Fp32(_Float, data.Struct):
+    """IEEE 754's binary32."""
+
     fraction: 23
     exponent: 8
     sign: 1

@@ -37,7 +37,10 @@ def scaled_sum(rows: int) -> data.StructLayout:
 
 
 class Normaliser(Pipelined):
-    """`y` is `x` rounded to the nearest fp32, ties to even, `latency` cycles later."""
+    """`y` is a column's integer sum `x` as the nearest fp32, ties to even, `latency` cycles later.
+
+    It takes a sum every cycle and never stalls. Overflow gives Inf, and subnormals flush.
+    """
 
     def __init__(self, rows: int) -> None:
         super().__init__({"x": In(scaled_sum(rows)), "y": Out(Fp32)})

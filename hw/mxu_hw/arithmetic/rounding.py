@@ -112,7 +112,7 @@ def _normalise(p: Pipeline, most_shift: int) -> None:
 
 
 def repeats_sign(digits: Value, negative: Value) -> Value:
-    """These leading digits of a number in two's complement say nothing."""
+    """Whether these leading digits of a number in two's complement are all copies of its sign."""
     return ~(digits ^ negative.replicate(len(digits))).any()
 
 
@@ -132,6 +132,8 @@ def compose(
 
 class Bf16Rounder(Pipelined):
     """`y` is `x`, `latency` cycles later; with `enable`, rounded to the nearest bf16, ties to even.
+
+    It takes a value every cycle and never stalls.
 
     `x` must be as `round_to_fp32` gives it. Zero, Inf and the canonical NaN have nothing to round,
     and a carry out of the fraction is right even when it makes Inf, so there is no special case.

@@ -13,7 +13,10 @@ _MOST_UNPAIRED = 128  # With more PEs than this, the largest ECP5 runs short of 
 
 
 class IeeeArray(Array):
-    """One wave, in which every PE multiplies, adds and rounds."""
+    """The systolic array of the `ieee` arithmetic, in which every PE multiplies, adds and rounds.
+
+    It takes a slot every cycle and never stalls. `sums[j]` follows after `latency + j` cycles.
+    """
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)

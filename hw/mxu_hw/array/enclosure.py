@@ -10,7 +10,7 @@ from mxu_hw.multiplier import Multiplier
 
 
 class Enclosure(Block):
-    """Has a PE's ports and the timing of `pe`, for this `weight` and this `column`."""
+    """Has the timing of `pe`, and a PE's ports with these shapes for a `weight` and a `column`."""
 
     def __init__(self, pe: PE, weight: ShapeLike, column: ShapeLike) -> None:
         self.operand, self.column = pe.operand, column
@@ -19,7 +19,7 @@ class Enclosure(Block):
 
 
 class LoneSumPE(Enclosure):
-    """A `SumPE` with a multiplier of its own."""
+    """A `SumPE` with a multiplier of its own: one multiply and add a cycle, with no stall."""
 
     def __init__(self, rows: int) -> None:
         self._pe = pe = SumPE(rows, Multiplier.latency)

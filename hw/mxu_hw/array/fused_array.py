@@ -10,13 +10,19 @@ from mxu_hw.array.enclosure import LoneSumPE
 from mxu_hw.array.fused_pe import ScalePE
 from mxu_hw.array.grid import Array, Grid
 from mxu_hw.block import add
-from mxu_hw.delay import taps
+from mxu_hw.delay import past
 
 _RETURN_CYCLES = 1  # For the long wire from the foot of a column back to its head.
 
 
 class FusedArray(Array):
-    """Two waves. The first finds each column's scale; the second adds integers at that scale."""
+    """The systolic array of the `fused` arithmetic: two grids, which each row of A crosses in turn.
+
+    The first wave finds each column's scale, which is its largest product's exponent. The second
+    adds the products as integers at that scale, and the foot of the column rounds once.
+
+    It takes a slot every cycle and never stalls. `sums[j]` follows after `latency + j` cycles.
+    """
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
@@ -37,10 +43,10 @@ class FusedArray(Array):
         results = []
         columns = zip(*map(self._by_column, (scales.south, sums.north, sums.south)), strict=True)
         for col, (scale, head, foot) in enumerate(columns):
-            m.d.comb += head.scale.eq(taps(m, f"scale_{col}", scale, _RETURN_CYCLES)[-1])
+            m.d.comb += head.scale.eq(past(m, f"scale_{col}", scale, _RETURN_CYCLES))
             normaliser = add(m, f"normaliser_{col}", Normaliser(self.config.rows))
             for field in "scale", "plus_inf", "minus_inf":
-                late = taps(m, f"foot_{col}_{field}", foot[field], self._lead)[-1]
+                late = past(m, f"foot_{col}_{field}", foot[field], self._lead)
                 m.d.comb += normaliser.x[field].eq(late)
             m.d.comb += normaliser.x.partial_sum.eq(foot.partial_sum)
             results.append(normaliser.y)

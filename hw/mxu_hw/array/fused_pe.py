@@ -13,7 +13,11 @@ SIGNIFICAND_WIDTH = width(Factor, "significand")
 
 
 class ScalePE(PE):
-    """The first wave: south = max(north, exponent of a + exponent of w). Zeros do not count."""
+    """The first wave: south = max(north, exponent of a + exponent of w). Zeros do not count.
+
+    It takes an activation every cycle and never stalls. `south` follows `west` by three cycles,
+    and `north` by one.
+    """
 
     def __init__(self) -> None:
         super().__init__(Exponent, EXPONENT_SUM_WIDTH)
@@ -41,7 +45,8 @@ class SumPE(PE):
 
     The multiplier is outside: `product` is that of the `factors`, `product_cycles` later. The
     picture has 2, and each cycle more is an empty stage after the first. The scale and the
-    infinities move down the column `lead` cycles ahead of the partial sum.
+    infinities move down the column `lead` cycles ahead of the partial sum. It takes an activation
+    every cycle and never stalls.
     """
 
     def __init__(self, rows: int, product_cycles: int) -> None:

@@ -51,7 +51,10 @@ class Array(Block):
 
 
 class Column(Block):
-    """`head`, and below it copies of `pe`, each feeding the next."""
+    """One column of a grid: `head`, and below it copies of `pe`, each feeding the next.
+
+    A row's activation passes from `west` to `east` in a cycle. It never stalls.
+    """
 
     def __init__(self, rows: int, pe: PE | Enclosure, head: PE | Enclosure) -> None:
         self.rows, self.pe, self.head = rows, pe, head

@@ -14,7 +14,11 @@ from mxu_hw.pipeline import Pipeline
 
 
 class IeeePE(PE):
-    """south = north + a × w in fp32. The product is exact unless it overflows or flushes."""
+    """south = north + a × w in fp32. The product is exact unless it overflows or flushes.
+
+    It takes an activation every cycle and never stalls. `south` follows `north` by the latency of
+    its adder.
+    """
 
     def __init__(self) -> None:
         super().__init__(Factor, Fp32)

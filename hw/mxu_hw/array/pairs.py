@@ -44,7 +44,7 @@ class Pair(Enclosure):
 
 
 class SumPair(Pair):
-    """Two `SumPE`s with one multiplier."""
+    """Two `SumPE`s that share a multiplier: two multiplies and adds a cycle, with no stall."""
 
     def __init__(self, rows: int) -> None:
         super().__init__(pe := SumPE(rows, DoubleMultiplier.latency))

@@ -10,7 +10,7 @@ from mxu import Config
 from mxu.support.integers import ceil_div
 from mxu_hw.arithmetic.formats import Bf16, lanes, width
 from mxu_hw.block import Block, add
-from mxu_hw.delay import delayed, taps
+from mxu_hw.delay import delayed, past, taps
 from mxu_hw.ram import RegisteredRam
 
 
@@ -48,7 +48,7 @@ class ShadowWeights(Block):
         awake = Signal()  # The slot that follows a reset may be unknown to a simulator.
         m.d.sync += [awake.eq(1), bank.eq(bank + (self.swap & awake))]
 
-        write = taps(m, "write", self.load.any(), 1)[-1]
+        write = past(m, "write", self.load.any())
         write_row = Cat()  # Verilog has no empty vector.
         if rows > 1:
             write_row = Signal(ceil_log2(rows), reset_less=True)
@@ -70,7 +70,7 @@ class ShadowWeights(Block):
             m.d.comb += [
                 ram.write.eq(write),
                 ram.write_address.eq(Cat(write_row, bank)),
-                ram.write_data.eq(taps(m, f"loaded_{n}", loaded, 1)[-1]),
+                ram.write_data.eq(past(m, f"loaded_{n}", loaded)),
                 ram.read.eq(1),
                 ram.read_address.eq(address),
                 bus.eq(ram.read_data),

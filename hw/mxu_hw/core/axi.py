@@ -17,7 +17,9 @@ _NORMAL_BUFFERABLE = 0b0011
 class AxiCore(Wrapper):
     """A `Core` with an AXI4 master `m_axi` and an AXI4-Lite slave `s_axil`.
 
-    Each of its ports has a `WideCable`, whose wires are `link_0_tx_strobe` and so on.
+    It runs programs from memory, and either bus may stall at any time. When a program ends or
+    fails, the core finishes its bursts, shows the cause in a register and, if enabled, raises
+    `irq`. Each of its ports has a `WideCable`, whose wires are `link_0_tx_strobe` and so on.
     """
 
     module_name = "mxu_core"

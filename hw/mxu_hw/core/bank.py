@@ -9,7 +9,7 @@ from amaranth.utils import exact_log2
 from mxu_hw.block import Block, add
 from mxu_hw.core.layouts import WORD_BITS
 from mxu_hw.core.switches import one_of
-from mxu_hw.delay import taps
+from mxu_hw.delay import past, taps
 from mxu_hw.ram import RegisteredRam
 
 LINE_LATENCY = 3
@@ -17,7 +17,10 @@ LINE_LATENCY = 3
 
 
 class Bank(Block):
-    """Word n lives in RAM n % line, so any `line` consecutive words are in different RAMs.
+    """One bank of the scratchpad. It reads a line and writes a line a cycle, and never stalls.
+
+    Word n lives in RAM n % line, so any `line` consecutive words are in different RAMs. A whole
+    line comes three cycles after its `read_offset`, and a shorter span after four.
 
     A read is given in each of `spans`, which are powers of two. `span_4` has the four words from
     `read_offset` on, with word n at place n % 4. It is the line folded in half, and that again:
@@ -44,13 +47,13 @@ class Bank(Block):
 
     def build(self, m: Module) -> None:
         reading = taps(m, "reading", self.read_offset, LINE_LATENCY - 1)
-        mask = taps(m, "mask", self.write_mask, 1)[1]
+        mask = past(m, "mask", self.write_mask)
         # A write's offset comes early in its cycle and a read's late, so they add at other times.
         read_rows = self._rows(reading[1], max(self.spans), lambda _, value: value)
         write_rows = self._rows(
             self.write_offset,
             self.longest_write,
-            lambda name, value: taps(m, f"write_{name}", value, 1)[1],
+            lambda name, value: past(m, f"write_{name}", value),
         )
 
         words = []
@@ -71,7 +74,7 @@ class Bank(Block):
                 m.d.comb += out.eq(Cat(words))
             else:
                 words = _folded(m, words, span, reading[-1])
-                m.d.comb += out.eq(taps(m, f"fold_{span}", Cat(words), 1)[1])
+                m.d.comb += out.eq(past(m, f"fold_{span}", Cat(words)))
 
     def _rows(
         self, offset: Value, longest: int, stage: Callable[[str, Value], Value]
@@ -96,6 +99,6 @@ def _folded(m: Module, words: list[Value], span: int, offset: Value) -> list[Val
     start, lap = offset[:shift], offset[shift : exact_log2(len(words))]
     for n in range(span):
         name = f"fold_{span}_{n}"
-        number = taps(m, f"{name}_lap", (lap + (start > n))[: len(lap)], 1)[1]
+        number = past(m, f"{name}_lap", (lap + (start > n))[: len(lap)])
         folded.append(one_of(m, name, number, words[n::span]))
     return folded

@@ -34,7 +34,7 @@ class Bursts(Block):
 
     A piece's `place` is where its first element belongs in the scratchpad, be that one wanted or
     not, and `mask` has the wanted ones. The scratchpad takes any alignment, so the data needs no
-    shifting. `last` marks the end of a job.
+    shifting. `last` marks the end of a job. Any of the three streams may stall.
     """
 
     def __init__(self, queue: Queue, config: Config) -> None:

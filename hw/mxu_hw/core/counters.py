@@ -14,7 +14,7 @@ from mxu_hw.arithmetic.chains import add_with_carry, sum_or_load
 from mxu_hw.arithmetic.integers import incremented
 from mxu_hw.block import Block, add
 from mxu_hw.bus.axi import LITE_BITS
-from mxu_hw.delay import taps
+from mxu_hw.delay import past
 from mxu_hw.ram import RegisteredRam
 
 _IN_BEATS = "bytes_read", "bytes_written", "bytes_sent", "bytes_received"
@@ -64,14 +64,14 @@ class Counters(Block):
 
         # A counter hands over what it has gained just as its low word comes out of the RAM.
         recent = [self._recent(m, name, token[2 * n + 1]) for n, name in enumerate(names)]
-        gained = taps(m, "gained", reduce(or_, recent), 1)[1]
+        gained = past(m, "gained", reduce(or_, recent))
         ram = add(m, "totals", RegisteredRam(LITE_BITS, words))
         carry = Signal(reset_less=True)
         summed = add_with_carry(gained, ram.read_data | Const(0, LITE_BITS + 1), carry)
-        afresh = taps(m, "first_round", first_round, 2)[2]
+        afresh = past(m, "first_round", first_round, 2)
         m.d.sync += Cat(self.total, carry).eq(Mux(afresh, gained, summed))
         m.d.comb += [
-            self.number.eq(taps(m, "turn", turn, 3, reset=True)[3]),
+            self.number.eq(past(m, "turn", turn, 3, reset=True)),
             ram.read.eq(1),
             ram.read_address.eq(turn),
             ram.write.eq(1),

@@ -21,7 +21,7 @@ from mxu_hw.core.scratchpad import Scratchpad
 from mxu_hw.core.sequencer import Sequencer
 from mxu_hw.core.transfers import Loader, Storer
 from mxu_hw.core.vector import VectorUnit
-from mxu_hw.delay import taps
+from mxu_hw.delay import past
 from mxu_hw.pod.flits import words
 from mxu_hw.reset import add_with_late_reset
 from mxu_hw.streams import buffered, fires, forward, new_stream, offer
@@ -140,9 +140,9 @@ class Engine(Block):
 
         # After a fault, earlier messages might never finish: a neighbour may need later ones first.
         done, faulted = sequencer.cause == Cause.DONE, sequencer.cause != Cause.NONE
-        cut_short = taps(m, "cut_short", faulted & ~done & queues.has_messages, 1, reset=True)[1]
+        cut_short = past(m, "cut_short", faulted & ~done & queues.has_messages, reset=True)
         mismatched, unlinked = receive.mismatched, send.unlinked | receive.unlinked
-        ended = taps(m, "ended", ending & ~waiting.any(), 1, reset=True)[1]
+        ended = past(m, "ended", ending & ~waiting.any(), reset=True)
         m.d.comb += queues.message_failed.eq(mismatched.any())
         m.d.sync += self.fault_ports.eq(waiting)
         with m.If(mismatched.any()):

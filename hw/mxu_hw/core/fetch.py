@@ -13,7 +13,7 @@ from mxu_hw.arithmetic.integers import exceeds
 from mxu_hw.block import Block, add
 from mxu_hw.bus.axi import channel, failed, reads
 from mxu_hw.core.layouts import CAUSE, INSTRUCTION_BITS, PAGES, PC_BITS
-from mxu_hw.delay import taps
+from mxu_hw.delay import past
 from mxu_hw.ram import Ram
 from mxu_hw.streams import fires, offer
 
@@ -51,10 +51,10 @@ class Fetch(Block):
         beats = 8 * PROGRAM_ALIGNMENT // self.bus_bits
         beat = Signal(range(beats))
         newest = Signal(len(pc.line) + 1, init=-1)
-        behind = taps(m, "behind", (newest - pc.line)[: len(newest)], 1)[1]
-        line = taps(m, "line", _PC(self.entry).line + pc.line, 1)[1]
+        behind = past(m, "behind", (newest - pc.line)[: len(newest)])
+        line = past(m, "line", _PC(self.entry).line + pc.line)
         page = line[exact_log2(PAGE_BYTES // PROGRAM_ALIGNMENT) :]
-        inside = taps(m, "inside", exceeds(self.pages, page), 1)[1]
+        inside = past(m, "inside", exceeds(self.pages, page))
 
         following = sum_or_load(m, "following", pc.as_value(), 1, load=self.jump, value=self.target)
         with m.If(self.jump | fires(self.instructions)):

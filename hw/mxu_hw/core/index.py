@@ -5,21 +5,21 @@ from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 
 from mxu.spec.isa.instructions import INDEX_BITS
+from mxu_hw.arithmetic.formats import BIAS
 from mxu_hw.arithmetic.integers import at_least, exceeds, incremented
 from mxu_hw.block import Block
-from mxu_hw.delay import taps
+from mxu_hw.delay import past
 
 _FP32 = data.StructLayout({"fraction": INDEX_BITS - 1, "exponent": 8, "sign": 1})
 NUMBER_BITS = _FP32.size
-_ONE = 127  # The exponent of 1.0.
-_INTEGER = _ONE + INDEX_BITS - 1  # The exponent at which the significand is the number itself.
+_INTEGER = BIAS + INDEX_BITS - 1  # The exponent at which the significand is the number itself.
 
 
 class Index(Block):
-    """Takes `number` at `start`, and shifts its significand right by one place a cycle.
+    """Turns the fp32 `number` at `start` into an integer, by shifting it one place a cycle.
 
-    `done` pulses within 35 cycles. If the number is whole, not negative and below
-    `bound`, then it is `valid` and stays on `index`.
+    `done` pulses within 35 cycles. If the number is whole, not negative and below `bound`, then it
+    is `valid` and stays on `index`.
     """
 
     def __init__(self) -> None:
@@ -35,10 +35,10 @@ class Index(Block):
         )
 
     def build(self, m: Module) -> None:
-        number = taps(m, "number", self.number, 1)[1]
-        starts = taps(m, "starts", self.start, 1, reset=True)[1]
+        number = past(m, "number", self.number)
+        starts = past(m, "starts", self.start, reset=True)
         zero = ~Cat(number.fraction, number.exponent).any()
-        in_range = at_least(number.exponent, _ONE) & ~at_least(number.exponent, _INTEGER + 1)
+        in_range = at_least(number.exponent, BIAS) & ~at_least(number.exponent, _INTEGER + 1)
 
         # The exponents that are in range differ in their low bits.
         exponent = Signal(range(INDEX_BITS))

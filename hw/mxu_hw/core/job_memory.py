@@ -16,7 +16,7 @@ from mxu_hw.block import Block, add
 from mxu_hw.bus.axi import channel
 from mxu_hw.core.layouts import job
 from mxu_hw.core.terms import TERMS, Operand, job_of
-from mxu_hw.delay import taps
+from mxu_hw.delay import past
 from mxu_hw.layout import pack
 from mxu_hw.ram import RegisteredRam
 from mxu_hw.streams import fires, offer
@@ -97,7 +97,7 @@ class JobMemory(Block):
         name = queue.name.lower()
         mine = reading.busy & (reading.queue == queue)
         asked = Cat(mine & (reading.word == n) for n in range(TERMS[queue]))
-        arrives = taps(m, f"{name}_arrives", asked, 2, reset=True)[2]
+        arrives = past(m, f"{name}_arrives", asked, 2, reset=True)
         words = [Signal(self._word, name=f"{name}_{n}", reset_less=True) for n in range(len(asked))]
         for word, now in zip(words, arrives, strict=True):
             with m.If(now):

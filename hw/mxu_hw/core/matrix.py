@@ -16,7 +16,7 @@ from mxu_hw.core.queues import work
 from mxu_hw.core.reader import Reader
 from mxu_hw.core.scratchpad import read_port, write_port
 from mxu_hw.core.tiler import Tiler
-from mxu_hw.delay import taps
+from mxu_hw.delay import past
 from mxu_hw.layout import pack
 from mxu_hw.nest import Nest
 from mxu_hw.streams import buffered, fires, forward, new_stream, offer, track
@@ -28,7 +28,7 @@ class Matrix(Block):
     """Streams each `matmul`'s operands into an `Mxu`, with no gap between one and the next.
 
     C shares the port `w` with the weights. That port and `y` are `cols` words wide, so a row of
-    fp32 values moves in two halves.
+    fp32 values moves in two halves. Rows of A enter at one a cycle, and wait when a bank is busy.
 
     A job is finished when its last row has entered the array and its Y, if any, is written.
     `feeding` is high while a job has rows to come. `macs` adds up to the useful work.
@@ -69,8 +69,8 @@ class Matrix(Block):
         reader.request(nest.valid, where, last=nest.last)
         forward(m, reader.lines, activations)
 
-        k = taps(m, "live_k", Mux(nest.fires, nest.hold("k", patch.k), 0), 1, reset=True)[1]
-        n = taps(m, "live_n", nest.hold("n", patch.n), 1)[1]
+        k = past(m, "live_k", Mux(nest.fires, nest.hold("k", patch.k), 0), reset=True)
+        n = past(m, "live_n", nest.hold("n", patch.n))
         m.d.sync += self.macs.eq(times(n, k))
 
     def _read_w_and_c(self, m: Module, patches: Any, weights: Any, initial: Any) -> None:

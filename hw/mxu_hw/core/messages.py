@@ -17,14 +17,17 @@ from mxu_hw.bus.axi import channel
 from mxu_hw.core.layouts import WORD_BITS, job, place, stepping
 from mxu_hw.core.queues import work
 from mxu_hw.core.scratchpad import READ_LATENCY, read_port, write_port
-from mxu_hw.delay import taps
+from mxu_hw.delay import past
 from mxu_hw.nest import Nest
 from mxu_hw.pod.flits import words_out
 from mxu_hw.streams import buffered, feeding, fires, new_stream, offer, track
 
 
 class Flits(Block):
-    """Where each flit of a message is in the scratchpad. Only `start` it while it is idle."""
+    """Gives the place in the scratchpad of each flit of a message, one a cycle.
+
+    `places` may stall. Only `start` it while it is idle.
+    """
 
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -89,7 +92,8 @@ class _Messenger(Block):
 class Sender(_Messenger):
     """Gives a link each message's shape, and then its flits, one in two cycles.
 
-    A job is finished once its last flit is in the link's buffer. A row's padding is zeros.
+    A port waits while its link has no `room`. A job is finished once its last flit is in the link's
+    buffer. A row's padding is zeros.
     """
 
     def __init__(self, config: Config) -> None:
@@ -145,11 +149,11 @@ class Sender(_Messenger):
             request.ready.eq(bank.request.ready),
         ]
         served = Mux(fires(request), request.p.ports, 0)
-        lands = taps(m, f"{name}_lands", served, READ_LATENCY + 1, reset=True)[-1]
-        last = taps(m, f"{name}_last", request.p.flit.last, READ_LATENCY + 1)[-1]
-        mask = taps(m, f"{name}_mask", request.p.flit.mask, READ_LATENCY)[-1]
+        lands = past(m, f"{name}_lands", served, READ_LATENCY + 1, reset=True)
+        last = past(m, f"{name}_last", request.p.flit.last, READ_LATENCY + 1)
+        mask = past(m, f"{name}_mask", request.p.flit.mask, READ_LATENCY)
         kept = Cat(Mux(on, bank.data.word_select(n, WORD_BITS), 0) for n, on in enumerate(mask))
-        return lands, last, taps(m, f"{name}_words", kept, 1)[1]
+        return lands, last, past(m, f"{name}_words", kept)
 
 
 class Receiver(_Messenger):
@@ -210,7 +214,7 @@ class Receiver(_Messenger):
         """One port's progress through its messages. Returns when it takes a header."""
         link, used = self.links[port], self.used[port]
         expected = Signal(len(self._header()), name=f"expected_{port}", reset_less=True)
-        agrees = taps(m, f"agrees_{port}", link.payload[: len(expected)] == expected, 1)[1]
+        agrees = past(m, f"agrees_{port}", link.payload[: len(expected)] == expected)
         with m.FSM(name=f"port_{port}") as fsm:
             with m.State("idle"):
                 m.d.sync += expected.eq(Mux(self.ending, 0, self._header()))

@@ -34,7 +34,7 @@ from mxu_hw.core.terms import (
     product_steps,
     steps_of,
 )
-from mxu_hw.delay import taps
+from mxu_hw.delay import past, taps
 from mxu_hw.layout import pack
 from mxu_hw.multiplier import Multiplier
 from mxu_hw.pipeline import Pipeline
@@ -89,7 +89,7 @@ class Operands(Block):
 
         def reaches(name: str, stage: int) -> Value:
             (token,) = (t for t, step in zip(tokens, steps, strict=True) if step.name == name)
-            return taps(m, f"{name}_turn", token, stage, reset=True)[-1]
+            return past(m, f"{name}_turn", token, stage, reset=True)
 
         fields = {name: _chosen(m, name, steps, coming) for name, _ in data.Layout.cast(Term)}
         term = Signal(Term)
@@ -120,7 +120,7 @@ class Operands(Block):
 
         end = self._sum(m, p, low, high)
         self._check(m, p, end)
-        checked = taps(m, "checked", Cat(last_checks).any(), p.depth + 1, reset=True)[-1]
+        checked = past(m, "checked", Cat(last_checks).any(), p.depth + 1, reset=True)
 
         getting, i = reaches("product", p.depth), view(Set, self.instruction)
         m.d.comb += [
@@ -150,7 +150,7 @@ class Operands(Block):
         """Keep the first fault."""
         in_words = view(Load, self.instruction).element == Element.WORD
         window_bytes = self.pages.shift_left(PAGE_SHIFT)
-        window = taps(m, "window", Mux(in_words, window_bytes[1:], window_bytes), 1)[1]
+        window = past(m, "window", Mux(in_words, window_bytes[1:], window_bytes))
         words, depth = bank_words(self.config), self.config.accumulator_depth
         overruns = {
             Space.MEMORY: (exceeds(end, window), Cause.MEMORY_RANGE),
@@ -158,7 +158,7 @@ class Operands(Block):
             Space.ACCUMULATORS: (at_least(end, depth + 1), Cause.ACCUMULATOR_RANGE),
         }
         # No term from before the reset may be judged.
-        armed = taps(m, "armed", Const(1), p.depth + 1, reset=True)[-1]
+        armed = past(m, "armed", Const(1), p.depth + 1, reset=True)
         for space, (overruns_it, cause) in overruns.items():
             with m.If(armed & (self.fault == Cause.NONE) & (p.term.space == space)):
                 with m.If(p.huge | overruns_it):
@@ -180,5 +180,5 @@ def _chosen(m: Module, field: str, steps: list[Step], coming: list[Value]) -> Va
     m.d.sync += unwanted.eq(~Cat(Cat(tokens).any() for tokens in users.values()))
     gated = [Mux(off, 0, x) for off, x in zip(unwanted, sources.values(), strict=True)]
     if field in _GATED:  # A flip-flop's reset does the gating, which halves the LUTs.
-        return reduce(or_, (taps(m, f"{field}_{n}", x, 1)[1] for n, x in enumerate(gated)))
-    return taps(m, field, reduce(or_, gated), 1)[1]
+        return reduce(or_, (past(m, f"{field}_{n}", x) for n, x in enumerate(gated)))
+    return past(m, field, reduce(or_, gated))

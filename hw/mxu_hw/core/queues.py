@@ -17,7 +17,7 @@ from mxu_hw.block import Block, add
 from mxu_hw.core.job_memory import TICKET_BITS, JobMemory, ticket_layout
 from mxu_hw.core.layouts import PC_BITS, job
 from mxu_hw.core.terms import Operand
-from mxu_hw.delay import taps
+from mxu_hw.delay import past
 from mxu_hw.ram import Ram
 from mxu_hw.streams import fires
 
@@ -165,7 +165,7 @@ class Queues(Block):
 
             first_runs, second_runs = (~_same(c.released, c.finished) for c in (first, second))
             pcs = add(m, ram, Ram(PC_BITS, 2 * QUEUE_DEPTH))
-            running = taps(m, flag, first_runs | second_runs, 1, reset=True)[1]
+            running = past(m, flag, first_runs | second_runs, reset=True)
             of_second = ~first_runs if swapped is None else swapped | ~first_runs
             m.d.comb += [
                 pcs.write.eq(enters[pair[0]] | enters[pair[1]]),

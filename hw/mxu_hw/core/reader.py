@@ -7,11 +7,12 @@ from amaranth.hdl import ValueLike
 from amaranth.lib import data
 
 from mxu_hw.core.scratchpad import READ_LATENCY
-from mxu_hw.delay import taps
+from mxu_hw.delay import past
 from mxu_hw.layout import pack
 from mxu_hw.streams import buffered, fires, new_stream, offer, track
 
 AHEAD = 16
+"""The lines that may have been asked for and not yet used."""
 
 
 class Reader:
@@ -39,11 +40,11 @@ class Reader:
         ]
 
         landing = new_stream(f"{name}_landing", data.StructLayout({"data": len(port.data), **tags}))
-        lands = taps(m, f"{name}_lands", fires(request), READ_LATENCY, reset=True)[-1]
-        late = {t: taps(m, f"{name}_{t}", request.p[t], READ_LATENCY)[-1] for t in tags}
+        lands = past(m, f"{name}_lands", fires(request), READ_LATENCY, reset=True)
+        late = {t: past(m, f"{name}_{t}", request.p[t], READ_LATENCY) for t in tags}
         offer(m, landing, lands, data=port.data, **late)
         self.lines = buffered(m, f"{name}_lines", landing, AHEAD)
-        freed = taps(m, f"{name}_freed", fires(self.lines), 1, reset=True)[1]
+        freed = past(m, f"{name}_freed", fires(self.lines), reset=True)
         track(m, reserved, up=fires(self._requests), down=freed)
 
     def request(self, valid: ValueLike, place: ValueLike, **tags: ValueLike) -> None:

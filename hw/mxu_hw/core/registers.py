@@ -16,7 +16,7 @@ from mxu_hw.block import Block
 from mxu_hw.bus.axi import LITE_BITS, Response, axi_lite
 from mxu_hw.core.counters import counter_words
 from mxu_hw.core.layouts import CAUSE, PAGE_SHIFT, PAGES
-from mxu_hw.delay import taps
+from mxu_hw.delay import past
 from mxu_hw.pod.links import Health
 
 _AnyRegister = Register | PodRegister
@@ -30,7 +30,7 @@ _INITIAL = {Register.PATIENCE: spec.DEFAULT_PATIENCE, PodRegister.LINK_RATE: spe
 
 
 class Registers(Block):
-    """Serves one read and one write at a time. `start` and `abort` pulse.
+    """The core's AXI4-Lite slave, for one read and one write at a time. `start` and `abort` pulse.
 
     It answers SLVERR, and changes nothing, for an address that has no register, for a write that is
     partial or not allowed, and for a value that the register cannot hold. Reading a counter waits
@@ -116,9 +116,7 @@ class Registers(Block):
             others = Cat(bit for n, bit in enumerate(value) if n not in bits)
             accepted = Signal(name=f"write_{register.name.lower()}")
             wanted = whole & (address == register.address) & ~others.any()
-            m.d.comb += accepted.eq(
-                acts & taps(m, f"{accepted.name}_wanted", wanted, 1)[1] & allowed
-            )
+            m.d.comb += accepted.eq(acts & past(m, f"{accepted.name}_wanted", wanted) & allowed)
             with m.If(accepted):
                 m.d.sync += b.p.resp.eq(Response.OKAY)
             return accepted
@@ -161,7 +159,7 @@ class Registers(Block):
         counters = [spec.counter_address(name) + half for name in names for half in (0, 4)]
         sources = [(address == known, value) for known, value in values.items()]
         sources.append((address.matches(*counters), self.count))
-        chosen = taps(m, "chosen", Cat(hit for hit, _ in sources), 1)[1]
+        chosen = past(m, "chosen", Cat(hit for hit, _ in sources))
         its_turn = address[2:][: len(self.counter)] == self.counter
         m.d.sync += decoded.eq(asked)
         with m.If(asked & decoded & (its_turn | ~chosen[-1])):

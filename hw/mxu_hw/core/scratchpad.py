@@ -18,7 +18,7 @@ from mxu_hw.bus.axi import channel
 from mxu_hw.core.bank import LINE_LATENCY, Bank
 from mxu_hw.core.layouts import WORD_BITS, place
 from mxu_hw.core.switches import one_of, turned
-from mxu_hw.delay import taps
+from mxu_hw.delay import past
 from mxu_hw.streams import fires
 
 READ_LATENCY = LINE_LATENCY + 2
@@ -38,6 +38,9 @@ def write_port(config: Config, words: int) -> stream.Signature:
 
 class Scratchpad(Block):
     """Joins clients to banks. When two want the same port of a bank, the one listed first wins.
+
+    Each bank serves a read and a write a cycle, and a client that loses is not `ready`. Data comes
+    five cycles after its request was taken, and cannot wait.
 
     `readers` and `writers` give each client's name and its width in words. `conflict` is high when
     a client loses, and `active` when one wins.
@@ -81,10 +84,10 @@ class Scratchpad(Block):
         where, span = getattr(self, name).request.payload, _span(self._readers[name])
         whole_line = span == line_words(self.config)
         arrival = LINE_LATENCY if whole_line else LINE_LATENCY + 1
-        source = taps(m, f"{name}_bank", where.bank, arrival)[-1]
-        first = taps(m, f"{name}_first", where.offset[: exact_log2(span)], arrival + 1)[-1]
+        source = past(m, f"{name}_bank", where.bank, arrival)
+        first = past(m, f"{name}_first", where.offset[: exact_log2(span)], arrival + 1)
         choices = [getattr(bank, f"span_{span}") for bank in banks]
-        words = taps(m, f"{name}_words", one_of(m, f"{name}_choice", source, choices), 1)[1]
+        words = past(m, f"{name}_words", one_of(m, f"{name}_choice", source, choices))
         if whole_line:  # It has no fold to wait for, and spends that cycle on rotating.
             return turned(m, f"{name}_words", words, first, up=False)
         return rotated(words, WORD_BITS, first, up=False)
@@ -96,8 +99,8 @@ class Scratchpad(Block):
         narrowest_first = sorted(self._writers, key=self._writers.__getitem__)
         writes = [self._write(m, name) for name in narrowest_first]
         *narrow, widest = writes
-        wide_words = taps(m, f"{widest.name}_words", widest.words, 1)[1]
-        wide_won = taps(m, f"{widest.name}_supplies", widest.won, 1)[1]
+        wide_words = past(m, f"{widest.name}_words", widest.words)
+        wide_won = past(m, f"{widest.name}_supplies", widest.won)
         for n, bank in enumerate(banks):
             offsets = [_gated(m, f"{w.name}_offset_{n}", w.offset, w.wins[n]) for w in writes]
             masks = [_gated(m, f"{w.name}_mask_{n}", w.mask, w.wins[n]) for w in writes]
@@ -119,7 +122,7 @@ class Scratchpad(Block):
         mask = rotated(port.p.mask | Const(0, line), 1, offset[: exact_log2(line)], up=True)
         padded = port.p.data | Const(0, span * WORD_BITS)
         words = turned(m, f"{name}_words", padded, offset[: exact_log2(span)], up=True)
-        return _Write(name, wins, offset, mask, taps(m, f"{name}_won", wins, 1)[1], words)
+        return _Write(name, wins, offset, mask, past(m, f"{name}_won", wins), words)
 
 
 class _Write(NamedTuple):
@@ -144,7 +147,7 @@ def _span(words: int) -> int:
 
 def _gated(m: Module, name: str, value: Value, wanted: Value) -> Value:
     """`value` a cycle later, or zero. A flip-flop's reset does that, and an OR can then choose."""
-    return taps(m, name, Mux(wanted, value, 0), 1)[1]
+    return past(m, name, Mux(wanted, value, 0))
 
 
 def _repeated(words: Value, width: int) -> Value:

@@ -40,7 +40,7 @@ from mxu_hw.core.layouts import CAUSE, INSTRUCTION_BITS, PAGES, PC_BITS, WAITS, 
 from mxu_hw.core.operands import OPERAND_LATENCY, Operands
 from mxu_hw.core.queues import dispatch_port
 from mxu_hw.core.scratchpad import READ_LATENCY, read_port
-from mxu_hw.delay import taps
+from mxu_hw.delay import past
 from mxu_hw.ram import Ram
 from mxu_hw.streams import fires
 
@@ -88,7 +88,7 @@ class Sequencer(Block):
             operands.instruction.eq(instruction),
             operands.index.eq(index.index),
             request.payload.eq(operands.index_place),
-            index.start.eq(taps(m, "index_read", fires(request), READ_LATENCY, reset=True)[-1]),
+            index.start.eq(past(m, "index_read", fires(request), READ_LATENCY, reset=True)),
             index.number.eq(self.scratchpad.data),
             index.bound.eq(view(Get, instruction).bound),
             dispatch.operand.eq(operands.operand),
@@ -111,14 +111,14 @@ class Sequencer(Block):
             for queue in queues_of(self.config)
         )
         # The queues hear of a job in the cycle before its first operand.
-        soon = taps(m, "decoded", operands.start, OPERAND_LATENCY - 2, reset=True)[-1]
+        soon = past(m, "decoded", operands.start, OPERAND_LATENCY - 2, reset=True)
         m.d.sync += dispatch.start.eq(bound_for & soon.replicate(len(bound_for)))
 
         opens = Signal()
         turns = operands.operand.address
         last_turn = _loop_stack(m, fetch, depth, opens, turns)
-        turns_fit = taps(m, "turns_fit", turns[:_TURN_BITS].any() & ~turns[_TURN_BITS:].any(), 1)[1]
-        idle = taps(m, "idle", dispatch.idle, 1)[1]
+        turns_fit = past(m, "turns_fit", turns[:_TURN_BITS].any() & ~turns[_TURN_BITS:].any())
+        idle = past(m, "idle", dispatch.idle)
 
         def halt(cause: Any) -> None:
             m.d.sync += self.cause.eq(cause)
@@ -209,7 +209,7 @@ def _loop_stack(m: Module, fetch: Fetch, depth: Value, opens: Value, count: Valu
         turns.write.eq(opens | fetch.jump),
         turns.write_data.eq(left),
     ]
-    return taps(m, "last_turn", turns.read_data == 1, 1)[1]
+    return past(m, "last_turn", turns.read_data == 1)
 
 
 def _decode(m: Module, bits: Value, depth: Value, ports: int) -> dict[type[Instruction], Signal]:

@@ -8,15 +8,15 @@ from amaranth.lib.wiring import In, Out
 from mxu_hw.arithmetic.integers import rotated
 from mxu_hw.block import Block, add
 from mxu_hw.core.layouts import WORD_BITS
-from mxu_hw.delay import taps
+from mxu_hw.delay import past
 
 
 def turned(m: Module, name: str, words: Value, distance: Value, *, up: bool) -> Value:
     """`words`, rotated by `distance` of them, a cycle later. A register halves the work."""
     half = len(distance) // 2
     partly = rotated(words, WORD_BITS, distance[:half], up=up)
-    rest = taps(m, f"{name}_rest", distance[half:], 1)[1]
-    return rotated(taps(m, f"{name}_partly", partly, 1)[1], WORD_BITS << half, rest, up=up)
+    rest = past(m, f"{name}_rest", distance[half:])
+    return rotated(past(m, f"{name}_partly", partly), WORD_BITS << half, rest, up=up)
 
 
 def one_of(m: Module, name: str, number: Value, choices: Sequence[Value]) -> Value:
@@ -35,7 +35,10 @@ def one_of(m: Module, name: str, number: Value, choices: Sequence[Value]) -> Val
 
 
 class FirstPair(Block):
-    """Choice 0 or 1 of four. For the other two, every bit of `out` says which of them it is.
+    """The first half of a four-way multiplexer that takes two LUTs a bit. It has no register.
+
+    For a `number` of 0 or 1, `out` is `even` or `odd`. For 2 it is all zeros and for 3 all ones,
+    which steers the second half.
 
     This is a block of its own because synthesis would otherwise rebuild the usual tree of three.
     """

@@ -34,7 +34,7 @@ from mxu.spec.isa.instructions import (
 )
 from mxu_hw.arithmetic.integers import quotient
 from mxu_hw.core.layouts import among, job, place, view
-from mxu_hw.delay import taps
+from mxu_hw.delay import past
 from mxu_hw.layout import pack
 
 COUNT_BITS = 16
@@ -111,7 +111,7 @@ def steps_of(m: Module, config: Config, bits: Value) -> dict[tuple[type[Instruct
     loop, get = view(Loop, bits), view(Get, bits)
 
     def decoded(name: str, value: Value) -> Value:
-        return taps(m, name, value, 1)[1]
+        return past(m, name, value)
 
     def matrix(i: Any, name: str, rows: Value, count: Value, used: Any = 1, **how: Any) -> Step:
         space = Space.MEMORY if name == "memory" else Space.SCRATCHPAD
@@ -133,9 +133,9 @@ def steps_of(m: Module, config: Config, bits: Value) -> dict[tuple[type[Instruct
     def modes(layout: Any, i: Any) -> Value:
         return pack(layout, **{name: i[name] for name, _ in layout.as_shape()}).as_value()
 
-    rounded_up = taps(m, "rounded_up", mm.n + (config.cols - 1), 1)[1]
-    tiles = quotient(rounded_up, config.cols, lambda half, x: taps(m, f"tiles_{half}", x, 1)[1])
-    tiles = taps(m, "tiles", tiles[: len(mm.n)], 1)[1]  # In time for the fifth term.
+    rounded_up = past(m, "rounded_up", mm.n + (config.cols - 1))
+    tiles = quotient(rounded_up, config.cols, lambda half, x: past(m, f"tiles_{half}", x))
+    tiles = past(m, "tiles", tiles[: len(mm.n)])  # In time for the fifth term.
     sums = {"offset": mm.accumulator, "count": mm.m, "rows": tiles, "stride": mm.m}
     emits = mm.finish != Finish.ACCUMULATOR
     steps: dict[tuple[type[Instruction], ...], Any] = {

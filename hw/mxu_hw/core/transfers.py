@@ -18,14 +18,15 @@ from mxu_hw.core.queues import work
 from mxu_hw.core.reader import Reader
 from mxu_hw.core.scratchpad import read_port, write_port
 from mxu_hw.core.widener import Widener
-from mxu_hw.delay import taps
+from mxu_hw.delay import past, taps
 from mxu_hw.streams import buffered, fires, forward, new_stream, offer
 
 
 class Loader(Block):
     """Writes each beat to the scratchpad as it arrives, or if it holds bytes, each half of it.
 
-    A job is finished with its last write.
+    It writes a line a cycle, and waits only for the bus. A job is finished with its last write.
+    `failed` pulses for a beat that memory answered with an error.
     """
 
     def __init__(self, config: Config) -> None:
@@ -69,12 +70,16 @@ class Loader(Block):
         offer(
             m, self.scratchpad, arrives[-1], place=piece[-1].place, data=words, mask=piece[-1].mask
         )
-        bad = taps(m, "bad", failed(r.p.resp), latency - 1)[-1]
+        bad = past(m, "bad", failed(r.p.resp), latency - 1)
         _report(m, self, ends=arrives[-2] & piece[-2].last, fails=arrives[-2] & bad)
 
 
 class Storer(Block):
-    """Reads each beat from the scratchpad. A job is finished when memory has answered for it."""
+    """Copies from the scratchpad to memory, a beat a cycle while the bank and the bus allow.
+
+    A job is finished when memory has answered for all of it. `failed` pulses for a burst that was
+    answered with an error.
+    """
 
     def __init__(self, config: Config) -> None:
         self.config = config

@@ -17,7 +17,8 @@ from mxu_hw.streams import feeding, fires, forward
 class VectorUnit(Block):
     """Runs one `vector` or `transpose` at a time, so that each sees what the last one wrote.
 
-    `elements` adds up to rows × cols of each.
+    It waits whenever another unit has the bank that it needs. `elements` adds up to rows × cols of
+    each job.
     """
 
     def __init__(self, config: Config) -> None:

@@ -15,7 +15,7 @@ from mxu_hw.block import Block, add
 from mxu_hw.core.layouts import WORD_BITS, among, job, place, stepping
 from mxu_hw.core.reader import AHEAD
 from mxu_hw.core.scratchpad import write_port
-from mxu_hw.delay import taps
+from mxu_hw.delay import past
 from mxu_hw.nest import Nest
 from mxu_hw.streams import buffered, fires, new_stream, offer, track
 from mxu_hw.vector.datapath import VectorDatapath
@@ -49,7 +49,7 @@ class VectorFeed(Block):
     def build(self, m: Module) -> None:
         i = self.job
         datapath = add(m, "datapath", VectorDatapath(self.lanes))
-        reduces = taps(m, "reduces", among(i.operation, REDUCTIONS), 1)[1]
+        reduces = past(m, "reduces", among(i.operation, REDUCTIONS))
         m.d.comb += [
             datapath.operation.eq(i.operation),
             datapath.to_bf16.eq(i.y_format == Format.BF16),
@@ -79,7 +79,7 @@ class VectorFeed(Block):
         made = new_stream("made", data.StructLayout({"y": datapath.y.shape(), "write": self.lanes}))
         offer(m, made, datapath.y_valid, y=datapath.y, write=datapath.y_write)
         results = buffered(m, "results", made, depth, block_ram=True)
-        freed = taps(m, "freed", fires(results), 1, reset=True)[1]
+        freed = past(m, "freed", fires(results), reset=True)
         track(m, reserved, up=enters & (beat.ends_row | ~reduces), down=freed)
         self._write(m, results, reduces)
 
@@ -130,8 +130,8 @@ class VectorFeed(Block):
     def _write(self, m: Module, results: Any, reduces: Value) -> None:
         i, result = self.job, results.payload
         # The first result is far off, so there is time to work out how many a row has.
-        cols = taps(m, "y_cols", Mux(reduces, 1, i.cols), 1)[1]
-        start = taps(m, "started", self.start, 2, reset=True)[2]
+        cols = past(m, "y_cols", Mux(reduces, 1, i.cols))
+        start = past(m, "started", self.start, 2, reset=True)
         levels = {"col": (cols, self.lanes), "row": (i.rows, 1)}
         nest = Nest(m, "target", start, results.valid & self.y.ready, steady=True, **levels)
         narrow = i.y_format == Format.BF16

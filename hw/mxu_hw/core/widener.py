@@ -15,8 +15,10 @@ _BYTE_BITS = 8
 class Widener(Pipelined):
     """Makes one word of a piece: `word` as it is, or one of the `bytes` as bf16, which is exact.
 
-    `upper` says which byte. The path that `element` does not choose carries zero, so an OR joins
-    the two, and a flip-flop's reset does the choosing.
+    `upper` says which byte. It makes a word every cycle, three cycles late, and never stalls.
+
+    The path that `element` does not choose carries zero, so an OR joins the two, and a flip-flop's
+    reset does the choosing.
     """
 
     def __init__(self) -> None:

@@ -64,7 +64,7 @@ class ReceiveBuffer(Block):
         m.d.comb += [
             self.half.eq(Mux(second, word[:16], word[16:])),
             self.words.valid.eq(oldest.valid),
-            self.words.payload.eq(_reversed(word)),
+            self.words.payload.eq(_byte_swapped(word)),
             oldest.ready.eq(seeking & ~describes | self.take & second | self.words.ready),
         ]
         m.d.sync += [
@@ -106,7 +106,7 @@ class SendBuffer(Block):
         second, sealed, finished = Signal(), Signal(), Signal()
         with m.If(self.put):
             m.d.sync += [first_half.eq(self.half), second.eq(~second)]
-        word = Mux(self.put_word, _reversed(self.word), Cat(self.half, first_half))
+        word = Mux(self.put_word, _byte_swapped(self.word), Cat(self.half, first_half))
         writes = self.put_word | self.put & second
         ring.write(writes, ring.head, pack(layout, word=word, sealed=sealed, last=self.finish))
         m.d.sync += [sealed.eq(self.seal | sealed & ~self.finish), finished.eq(self.finish)]
@@ -160,5 +160,5 @@ class _Ring:
             self._m.d.comb += port.eq(register)
 
 
-def _reversed(word: Value) -> Value:
+def _byte_swapped(word: Value) -> Value:
     return Cat(word.word_select(n, 8) for n in reversed(range(4)))

@@ -12,6 +12,7 @@ from mxu_hw.ethernet.headers import (
     DROP,
     IPV4,
     LENGTH,
+    PLAIN_IPV4,
     UDP,
     begin_frame,
     begin_packet,
@@ -25,7 +26,7 @@ _ARP, _ICMP = 0x0806, 1
 _BROADCAST, _MULTICAST_BIT = 0xFFFF, 0x0100
 _ARP_FOR_IPV4 = 1, IPV4, 0x0604  # Ethernet's and IP's types, and the sizes of their addresses.
 _ARP_REQUEST, _ARP_REPLY, _ARP_PADDING = 1, 2, 20
-_PLAIN_IPV4, _FRAGMENT = 0x4500, 0x3FFF
+_FRAGMENT = 0x3FFF  # The flag for more fragments, and the offset of this one.
 _ECHO_REQUEST, _ECHO_REPLY, _ICMP_HEADER_BYTES = 0x0800, 0, 8
 _BEFORE_ECHOED = 40  # Bytes in the buffer's words, up to the end of the ICMP checksum.
 
@@ -106,7 +107,7 @@ def _ip(a: Assembler, station: Station) -> None:
 
     a.take(v.SUM)
     a.mask(0xFF00)
-    a.jump_unless_equal(_PLAIN_IPV4, DROP)
+    a.jump_unless_equal(PLAIN_IPV4, DROP)
     a.take(v.PACKET_BYTES)
     add_to_sum(with_carry=False)
     add_to_sum(take=True)  # Its identification.

@@ -18,7 +18,9 @@ LENGTH, SEALED, SLOW = (
     for name in ("length", "sealed", "slow")
 )
 """Masks for `variables.DESCRIPTOR`."""
-_PLAIN_IPV4, _DO_NOT_FRAGMENT, _TIME_TO_LIVE = 0x4500, 0x4000, 64
+PLAIN_IPV4 = 0x4500
+"""How a header of version 4 with no options begins."""
+_DO_NOT_FRAGMENT, _TIME_TO_LIVE = 0x4000, 64
 
 
 def halves(data: bytes) -> list[int]:
@@ -39,8 +41,8 @@ def begin_packet(a: Assembler, station: Station, protocol: int) -> None:
     fixed = 0, _DO_NOT_FRAGMENT, _TIME_TO_LIVE << 8 | protocol
     address = halves(station.address.packed)
     begin_frame(a, station, IPV4)
-    a.put(_PLAIN_IPV4, v.PACKET_BYTES, *fixed)
-    a.load(ones_complement_sum([_PLAIN_IPV4, *fixed, *address]))
+    a.put(PLAIN_IPV4, v.PACKET_BYTES, *fixed)
+    a.load(ones_complement_sum([PLAIN_IPV4, *fixed, *address]))
     a.add(v.PACKET_BYTES)
     for half in v.PEER_IP:
         a.add(half, with_carry=True)

@@ -86,7 +86,10 @@ class EthernetLink(Block):
 
 
 class Endpoint(Block):
-    """The processor, with its buffers, its clock for leases, and the bursts that it asks for."""
+    """Answers ARP, ping and the link's requests: the processor, its buffers and a timer for leases.
+
+    `arriving` never stalls: a frame that finds no room is dropped. Data moves through `client`.
+    """
 
     def __init__(self) -> None:
         super().__init__(

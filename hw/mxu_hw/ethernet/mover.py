@@ -34,9 +34,10 @@ CLIENT = wiring.Signature(
 
 
 class Mover(Block):
-    """One burst at a time, and `rare`'s first.
+    """Runs two clients' bursts on the memory or the registers, one at a time, and `rare`'s first.
 
-    It reads a word a cycle. It writes a word a cycle, and rests for one after each beat.
+    It reads a word a cycle. It writes a word a cycle, and rests for one after each beat. A bus
+    error does not end a burst, but shows as `failed` when it is `done`.
     """
 
     def __init__(self, bus_bits: int) -> None:

@@ -44,9 +44,10 @@ class FirmwareRom(Block):
 
 
 class Processor(Block):
-    """An instruction takes three cycles: operands, result, effects. A jump takes three more.
+    """A 16-bit processor that reads and writes packet headers. It never stalls.
 
-    `take`, `put` and `action` last for the third, and `result` goes with them. It never waits.
+    An instruction takes three cycles: operands, result, effects. A jump takes three more. `take`,
+    `put` and `action` last for the third, and `result` goes with them.
     """
 
     def __init__(self) -> None:
@@ -74,7 +75,8 @@ class Processor(Block):
         fetching, computing, acting = Signal(init=1), Signal(), Signal()
         m.d.sync += [computing.eq(fetching), acting.eq(computing), fetching.eq(acting)]
 
-        # The instruction after a jump has been fetched already, and does nothing. So it begins.
+        # The instruction after a jump has been fetched already, and does nothing. A reset is a jump
+        # to address 0.
         jumping, live = Signal(init=1), Signal()
         m.d.comb += reader.addr.eq(fetched.operand.register)
         m.d.sync += [

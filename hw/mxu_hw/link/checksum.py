@@ -15,7 +15,10 @@ RESIDUE = _CRC.residue()
 
 
 class Checksum(Block):
-    """`crc` covers each `valid` byte since `clear`. `matches` says that they end in their CRC."""
+    """The CRC-32 of each `valid` byte since `clear`, a byte a cycle and a cycle late.
+
+    `matches` says that those bytes end in their own CRC.
+    """
 
     def __init__(self) -> None:
         super().__init__(

@@ -20,7 +20,8 @@ class Executor(Block):
     """Answers each request in turn, as `mxu.spec.protocol` defines.
 
     It has one beat in flight on either bus, and takes every response at once, so a slow line
-    never holds up a bus. A request must be at least a header long.
+    never holds up a bus. A request must be at least a header long. After a write has had a bus
+    error, later writes are refused until the next greeting.
     """
 
     def __init__(self, bus_bits: int, identity: Identity) -> None:

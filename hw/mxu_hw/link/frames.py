@@ -143,7 +143,10 @@ class FrameReceiver(Block):
 
 
 class FrameSender(Block):
-    """Appends each frame's CRC, and encodes it. It must then be no longer than `LONGEST_FRAME`."""
+    """Appends each frame's CRC, and encodes it. It must then be no longer than `LONGEST_FRAME`.
+
+    It takes a byte a cycle while it has room, and gives `line` one in every four cycles at best.
+    """
 
     def __init__(self) -> None:
         super().__init__({"frames": In(FRAMES), "line": Out(BYTES)})

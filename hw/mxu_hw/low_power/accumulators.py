@@ -24,7 +24,11 @@ _FINISH = _ADD + len(ADDER_STAGES)
 
 
 class GatedAccumulatorColumn(Block):
-    """`tags[n]` and `actions[n]` are those of the row that is at step n."""
+    """One column's accumulators, its rows of C and its adder, which lie still between rows.
+
+    It takes a row every cycle and never stalls. `tags[n]` and `actions[n]` are those of the row
+    that is n cycles past reading the RAMs.
+    """
 
     def __init__(self, config: Config, c_places: int) -> None:
         self.depth, self.c_places = config.accumulator_depth, c_places

@@ -18,7 +18,7 @@ from mxu_hw.low_power.rings import ring, token
 
 
 class QueuedWeights(ShadowWeights):
-    """A queue for each column, just as long as it need be. A bus is 0 between tiles.
+    """`ShadowWeights` in a queue for each column, as short as can be. A bus is 0 between tiles.
 
     It needs a reset, and a whole tile before each swap.
     """
@@ -43,6 +43,8 @@ class QueuedWeights(ShadowWeights):
 
 
 class GatedColumn(Column):
+    """A `Column` whose weight bus keeps its last number while a zero passes."""
+
     def _bus_below(self, m: Module, name: str, bus: Value) -> Any:
         for n in range(self.pe.hop - 1):
             register = Signal(self.pe.operand, name=f"{name}_{n}", reset_less=True)
@@ -52,6 +54,8 @@ class GatedColumn(Column):
 
 
 class GatedGrid(Grid):
+    """A `Grid` of gated columns, with queues for its shadow weights. It never stalls."""
+
     shadow_type = QueuedWeights
     column_type = GatedColumn
 

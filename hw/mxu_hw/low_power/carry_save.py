@@ -13,7 +13,7 @@ PIECE_BITS = 8
 
 
 class FullAdder(Block):
-    """Most libraries have a cell for it."""
+    """Adds three bits in the same cycle. It is a block so that a library's cell can replace it."""
 
     def __init__(self) -> None:
         super().__init__({"x": In(1), "y": In(1), "z": In(1), "total": Out(1), "carry": Out(1)})

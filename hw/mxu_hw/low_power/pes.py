@@ -24,6 +24,8 @@ ADDER_STAGES = 2, 4, 7
 
 
 class GatedPE(PE):
+    """A `PE` whose activation register keeps its last number while a zero passes."""
+
     def _pass_on(self, m: Module) -> None:
         m.d.sync += self._passing.swap.eq(self.west.swap)
         take_unless_zero(m, self._passing.activation, self.west.activation)

@@ -6,7 +6,7 @@ A shift register clocks every word in every cycle. A ring clocks the one that it
 from amaranth import Cat, Const, Module, Signal, Value
 from amaranth.hdl import ValueLike
 
-from mxu_hw.delay import Delay, taps
+from mxu_hw.delay import Delay, past
 
 # Anything shorter or narrower takes less energy as a shift register.
 _SHORTEST_RING, _NARROWEST_RING = 3, 8
@@ -33,7 +33,7 @@ def ring(m: Module, name: str, value: Value, *, write: Value, read: Value) -> Va
 def delay(block: Delay, m: Module) -> None:
     """Each word is read in the cycle at whose end it is overwritten."""
     if block.cycles < _SHORTEST_RING or block.width < _NARROWEST_RING:
-        m.d.comb += block.late.eq(taps(m, "tap", block.early, block.cycles)[-1])
+        m.d.comb += block.late.eq(past(m, "tap", block.early, block.cycles))
     else:
         place = token(m, "place", block.cycles, Const(1))
         m.d.comb += block.late.eq(ring(m, "word", block.early, write=place, read=place))

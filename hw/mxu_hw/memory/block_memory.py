@@ -13,7 +13,7 @@ from mxu_hw.streams import feeding
 
 
 class BlockMemory(Block):
-    """Reads a beat and writes a beat in every cycle, with no gap between bursts.
+    """An AXI4 slave that reads a beat and writes a beat a cycle, with no gap between bursts.
 
     Read data follows its address by three cycles. Addresses past the end give DECERR, and read
     as zero. A byte that is read while it is being written has no defined value.
@@ -70,7 +70,10 @@ class BlockMemory(Block):
 
 
 class BurstWalker(Block):
-    """Gives the index in memory of each beat of each burst, one a cycle."""
+    """Gives the index in memory of each beat of each burst, one a cycle. `beats` may stall.
+
+    A burst that starts past the memory's end is marked `outside`.
+    """
 
     def __init__(self, size_bytes: int, bus_bits: int) -> None:
         self.size_bytes, self.offset = size_bytes, offset_bits(bus_bits)

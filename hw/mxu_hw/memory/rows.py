@@ -5,6 +5,7 @@ import math
 from amaranth import Array, Module, Signal, Value
 from amaranth.lib import data, enum, stream
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from mxu.spec.sdram import Part
 from mxu_hw.block import Block
@@ -14,7 +15,8 @@ BURST_WORDS = 2
 """Each READ or WRITE moves two words, which leaves every other cycle free for row commands. With
 no byte masks it must be one word, and then `RowManager` asks for such a cycle."""
 
-_ALL_BANKS = 1 << 10
+_ALL_BANKS = 1 << 10  # A10, with PRECHARGE.
+_CAS_LATENCY_SHIFT = 4  # In the mode register, whose lowest bits are the burst's length as a log.
 
 
 class SdramCommand(enum.Enum):
@@ -180,7 +182,7 @@ class RowManager(Block):
                         m.next = "load mode"
             with m.State("load mode"):
                 burst_words = BURST_WORDS if part.has_masks else 1
-                mode = part.cas_latency << 4 | burst_words.bit_length() - 1
+                mode = part.cas_latency << _CAS_LATENCY_SHIFT | exact_log2(burst_words)
                 m.d.comb += [self.bank.eq(0), self.address.eq(mode)]
                 with m.If(may_activate):
                     m.d.comb += loads.eq(1)

@@ -9,7 +9,7 @@ from mxu import ConfigError
 from mxu.spec.sdram import Part
 from mxu_hw.block import Block, add
 from mxu_hw.bus.axi import Response, axi
-from mxu_hw.delay import taps
+from mxu_hw.delay import past, taps
 from mxu_hw.layout import pack
 from mxu_hw.memory.geometry import offset_bits
 from mxu_hw.memory.parts import Pads, choose_pads, read_latency
@@ -66,9 +66,11 @@ class SdramController(Block):
 
 
 class Sdram(SdramController):
-    """Moves a word a cycle, with no gap between bursts whose rows can be opened in time.
+    """An AXI4 slave in front of a ×16 SDR SDRAM.
 
-    Addresses past the end read as zero.
+    It moves a word a cycle, with no gap between bursts whose rows can be opened in time. A burst
+    that the master stalls holds up the others, but never a refresh. Addresses past the end give
+    DECERR, and read as zero.
     """
 
     def build(self, m: Module) -> None:
@@ -163,7 +165,7 @@ class Sdram(SdramController):
         # `second` is high while READ is on `command`. A refresh may come in the middle of a beat.
         latency = self.read_latency + BURST_WORDS
         *_, first_word, second_word, gathered = taps(m, "reading", second, latency, reset=True)
-        about = taps(m, "about", access, latency)[-1]
+        about = past(m, "about", access, latency)
         words = Signal(self.bus_bits, reset_less=True)
         with m.If(first_word | second_word):
             m.d.sync += words.eq(Cat(words[WORD_BITS:], self.dq_in))

@@ -9,7 +9,7 @@ from mxu import ConfigError
 from mxu.spec.sdram import Part
 from mxu_hw.block import add
 from mxu_hw.bus.axi import Response
-from mxu_hw.delay import taps
+from mxu_hw.delay import past
 from mxu_hw.layout import pack
 from mxu_hw.memory.parts import Pads
 from mxu_hw.memory.rows import RowManager, SdramCommand
@@ -21,10 +21,13 @@ _Access = data.StructLayout({"ends_burst": 1, "outside": 1})
 
 
 class WideSdram(SdramController):
-    """Moves a beat a cycle, with a cycle's gap after each segment and for each row command.
+    """An AXI4 slave in front of a ×32 SDR SDRAM with no byte masks.
+
+    It moves a beat a cycle, with a cycle's gap after each segment and for each row command. A burst
+    that the master stalls holds up the others, but never a refresh.
 
     The chip writes whole words only, so for a beat that lacks a byte, the word is read first and
-    the two are merged. A read past the end gives data that means nothing.
+    the two are merged. Addresses past the end give DECERR, and read data that means nothing.
     """
 
     def __init__(
@@ -116,7 +119,7 @@ class WideSdram(SdramController):
         w = buffered(m, "written", judged)
 
         fetched, merged = Signal(), Signal()
-        arrives = taps(m, "fetching", fetches, self.read_latency + 1, reset=True)[-1]
+        arrives = past(m, "fetching", fetches, self.read_latency + 1, reset=True)
         m.d.sync += [
             fetched.eq((fetched | fetches) & ~writes),
             merged.eq((merged | arrives) & ~writes),
@@ -138,11 +141,11 @@ class WideSdram(SdramController):
         """Returns whether a READ's data has a place."""
         r = self.bus.r
         latency = self.read_latency + 1
-        about = taps(m, "about", access, latency)[-1]
+        about = past(m, "about", access, latency)
         offer(
             m,
             feeding(m, "beats", r, READ_BEATS),
-            taps(m, "reading", reads, latency, reset=True)[-1],
+            past(m, "reading", reads, latency, reset=True),
             data=self.dq_in,
             resp=Mux(about.outside, Response.DECERR, Response.OKAY),
             last=about.ends_burst,

@@ -1,8 +1,5 @@
 """Getting flits from one core's clock to another's: a whole flit at a time, or four bits."""
 
-from functools import reduce
-from operator import add
-
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
@@ -15,14 +12,15 @@ from mxu.spec.pod import (
     SLOWEST_RATE,
     flit_nibbles,
 )
+from mxu_hw.arithmetic.integers import times
 from mxu_hw.block import Block
 from mxu_hw.crossing import Crossing, synchronised
-from mxu_hw.delay import taps
+from mxu_hw.delay import past
 from mxu_hw.pod.flits import flit, flits
 from mxu_hw.streams import new_stream
 
 _MARK = Const(0b10, 2)  # With a flit's kind, it makes up the first nibble.
-_HUNT = 256  # Flits with no sound frame, after which the receiver tries the next nibble.
+_HUNT_FLITS = 256  # Flits with no sound frame, after which the receiver tries the next nibble.
 
 
 def wires(width: int) -> wiring.Signature:
@@ -33,8 +31,9 @@ def wires(width: int) -> wiring.Signature:
 
 
 class WideCable(Block):
-    """For cores on one chip. `tx_strobe` rises a cycle after each flit, and clocks the far end.
+    """One end of a cable between cores on one chip, which carries a whole flit at a time.
 
+    `tx_strobe` rises a cycle after each flit, and clocks the far end. Neither direction can stall.
     It sends `rate` / 65,536 flits a cycle, but never more than one in two cycles. The far end's
     clock may be anything faster than the flits.
     """
@@ -68,7 +67,7 @@ class WideCable(Block):
 
 
 class PinCable(Block):
-    """For cores on different boards: four wires each way, and a strobe that flips with each nibble.
+    """One end of a cable between boards: each way, four wires and a strobe that flips per nibble.
 
     The receiver samples all five with its own clock, so a nibble lasts at least three cycles. It
     takes the data as it was two samples before the strobe next flipped, when that has had longest
@@ -105,11 +104,11 @@ class PinCable(Block):
     def _receive(self, m: Module, layout: data.StructLayout, nibbles: int) -> None:
         link, cable = self.flits, self.wires
         strobe = synchronised(m, "strobe", cable.rx_strobe)
-        nibble = taps(m, "nibble", synchronised(m, "data", cable.rx_data), 3)[3]
-        flipped = taps(m, "flipped", strobe != taps(m, "strobe", strobe, 1)[1], 1, reset=True)[1]
+        nibble = past(m, "nibble", synchronised(m, "data", cable.rx_data), 3)
+        flipped = past(m, "flipped", strobe != past(m, "strobe", strobe), reset=True)
 
         gathered, turn = Signal(layout, reset_less=True), Signal(nibbles, init=1)
-        fruitless = Signal(range(_HUNT + 1))
+        fruitless = Signal(range(_HUNT_FLITS + 1))
         m.d.sync += link.arrived.eq(flipped & turn[-1])
         m.d.comb += [link.arriving.kind.eq(gathered.kind), link.arriving.data.eq(gathered.data)]
         with m.If(link.arrived):
@@ -126,10 +125,8 @@ def _pace(m: Module, rate: Value, *, symbols: int, cycles: int) -> Signal:
     """Pulses `symbols` times for each flit of `rate`, and never sooner than every `cycles`."""
     fastest = (1 << RATE_BITS) // cycles
     wanted = Mux(rate < SLOWEST_RATE, SLOWEST_RATE, rate)
-    wanted = taps(m, "rate", wanted, 1, reset=True)[1]
-    # A product would take one of the multipliers that the array needs.
-    terms = (wanted.shift_left(n) for n in range(symbols.bit_length()) if symbols >> n & 1)
-    wanted = taps(m, "wanted", reduce(add, terms), 1, reset=True)[1]
+    wanted = past(m, "rate", wanted, reset=True)
+    wanted = past(m, "wanted", times(wanted, symbols), reset=True)
     step, phase, tick = Signal(RATE_BITS), Signal(RATE_BITS), Signal()
     m.d.sync += [step.eq(Mux(wanted > fastest, fastest, wanted)), Cat(phase, tick).eq(phase + step)]
     return tick

@@ -48,6 +48,8 @@ def pointers(depth: int) -> data.StructLayout:
 
 
 class Identity(data.Struct):
+    """One end of a cable."""
+
     core: range(MOST_CORES)
     port: range(MOST_PORTS)
 
@@ -56,7 +58,8 @@ class State(data.Struct):
     """Who sent a frame, and how its program is doing.
 
     Only a frame of the receiver's own `run` has any effect. `warmth` is `WARMEST` on a core that is
-    making progress, and otherwise one less than its warmest neighbour's.
+    making progress, and otherwise one less than its warmest neighbour's. So it falls to 0 only when
+    no core of a slice is working, and until then it holds off the watchdog.
     """
 
     identity: Identity

@@ -6,12 +6,15 @@ from amaranth.lib.wiring import In, Out
 
 from mxu.spec.isa.registers import RUN_BITS
 from mxu_hw.block import Block, add
-from mxu_hw.delay import taps
+from mxu_hw.delay import past, taps
 from mxu_hw.pod.flits import CRC_BITS, Kind, State, flit
 
 
 class FrameCrc(Block):
-    """`crc` is Ethernet's, of the flits that were `valid` since the last CHECK, low bit first."""
+    """`crc` is Ethernet's, of the flits that were `valid` since the last CHECK, low bit first.
+
+    It takes a flit a cycle, and `crc` includes it a cycle later.
+    """
 
     def __init__(self, width: int) -> None:
         self.width = width
@@ -61,8 +64,8 @@ class Sealer(Block):
         ]
         # The cycle after a take is free, and the CRC is not needed until the one after that.
         m.d.comb += [
-            crc.flit.eq(taps(m, "taken", self.leaving, 1)[1]),
-            crc.valid.eq(taps(m, "took", self.take, 1, reset=True)[1]),
+            crc.flit.eq(past(m, "taken", self.leaving)),
+            crc.valid.eq(past(m, "took", self.take, reset=True)),
         ]
 
 

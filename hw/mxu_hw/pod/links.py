@@ -8,15 +8,17 @@ from mxu import Config
 from mxu.spec.isa.registers import ERROR_BITS, RUN_BITS
 from mxu.spec.pod import BUFFER_FLITS, MOST_CORES, SPARE_FLITS
 from mxu_hw.block import Block, add
-from mxu_hw.delay import taps
+from mxu_hw.delay import past
 from mxu_hw.layout import pack
 from mxu_hw.pod.flits import WARMEST, Identity, Kind, State, flits, words
 from mxu_hw.pod.framing import Checker, Sealer
 from mxu_hw.pod.replay import Receiver, Transmitter
 from mxu_hw.reset import add_with_late_reset
 
-_SILENCE = 256  # Flit times with no sound frame, after which a link is down.
-_TICK = 128  # Flit times between changes of warmth. A frame is shorter, so each value is sent.
+_SILENCE_FLITS = 256  # Flit times with no sound frame, after which a link is down.
+_WARMTH_FLITS = (
+    128  # Flit times between changes of warmth. A frame is shorter, so each value is sent.
+)
 
 
 class Health(data.Struct):
@@ -75,7 +77,7 @@ class PodLink(Block):
             self.moved.eq(receiver.moved),
         ]
 
-        with m.If(self.restart | taps(m, "restarted", self.restart, 1, reset=True)[1]):
+        with m.If(self.restart | past(m, "restarted", self.restart, reset=True)):
             m.d.sync += [self.halted.eq(0), self.warmth.eq(0)]
         with m.Elif(checker.sound):
             m.d.sync += self.halted.eq(ours & checker.state.halted)
@@ -83,14 +85,14 @@ class PodLink(Block):
         self._watch(m, checker, transmitter.replays)
 
     def _watch(self, m: Module, checker: Checker, replays: Value) -> None:
-        health, silence = self.health, Signal(range(_SILENCE + 1), init=_SILENCE)
+        health, silence = self.health, Signal(range(_SILENCE_FLITS + 1), init=_SILENCE_FLITS)
         with m.If(checker.sound):
             m.d.sync += [silence.eq(0), health.neighbour.eq(checker.state.identity)]
         with m.Elif(self.flits.take & ~silence[-1]):
             m.d.sync += silence.eq(silence + 1)
         m.d.sync += health.up.eq(~silence[-1])
         bad = checker.valid & (checker.checked.kind == Kind.CHECK) & ~checker.sound
-        with m.If(taps(m, "bad", bad, 1, reset=True)[1]):
+        with m.If(past(m, "bad", bad, reset=True)):
             m.d.sync += health.bad_frames.eq(health.bad_frames + 1)
         with m.If(replays):
             m.d.sync += health.replays.eq(health.replays + 1)
@@ -143,8 +145,12 @@ class Links(Block):
     def _warmth(self, m: Module, links: list[PodLink]) -> Signal:
         """A neighbour's warmth is never passed on whole, so a slice that is stuck cools to 0."""
         warmth, warmest = (Signal(range(WARMEST + 1), name=name) for name in ("warmth", "warmest"))
-        turn, flit_times, was_active = Signal(range(len(links))), Signal(range(_TICK + 1)), Signal()
-        heard = taps(m, "heard", Array(link.warmth for link in links)[turn], 1, reset=True)[1]
+        turn, flit_times, was_active = (
+            Signal(range(len(links))),
+            Signal(range(_WARMTH_FLITS + 1)),
+            Signal(),
+        )
+        heard = past(m, "heard", Array(link.warmth for link in links)[turn], reset=True)
         m.d.sync += [
             turn.eq(Mux(turn == len(links) - 1, 0, turn + 1)),
             flit_times.eq(flit_times[:-1] + self.flits[0].take),

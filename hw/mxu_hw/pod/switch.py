@@ -54,7 +54,7 @@ class Switch(Block):
 
 
 class FlatSwitch(Wrapper):
-    """A `Switch` as integrators expect it in Verilog."""
+    """A pod's circuit `Switch`, with flat ports. It only steers wires, and has no delay."""
 
     module_name = "mxu_pod_switch"
 

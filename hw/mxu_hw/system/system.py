@@ -39,7 +39,9 @@ _DDR3_BUS_BITS = 8 * BYTES_PER_CYCLE
 
 
 class System(Block):
-    """It has no vendor primitives. `build` is the identity that a host reads.
+    """All that a board holds but its FPGA's primitives: a core, its memory and the host's links.
+
+    `build` is the identity that a host reads. A host is served once the power-on test has ended.
 
         rx, tx <--> UART <--+--> link <--> registers of the core, and of a DDR3's controller
            power-on test <--'   ^  '--> arbiter <--> core

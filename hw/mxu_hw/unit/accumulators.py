@@ -10,7 +10,7 @@ from mxu_hw.arithmetic.adder import Fp32Adder
 from mxu_hw.arithmetic.formats import Fp32, lanes, width
 from mxu_hw.arithmetic.rounding import Bf16Rounder
 from mxu_hw.block import Block, add
-from mxu_hw.delay import delayed, taps
+from mxu_hw.delay import delayed, past, taps
 from mxu_hw.layout import pack
 from mxu_hw.ram import RegisteredRam, address_width
 from mxu_hw.unit.tag import Action, tag
@@ -59,7 +59,7 @@ class AccumulatorColumn(Block):
         stored = add(m, "stored", RegisteredRam(width(Fp32), self.depth))
         initial = add(m, "initial", RegisteredRam(width(Fp32), self.c_places))
         adder, rounder = add(m, "adder", Fp32Adder()), add(m, "rounder", Bf16Rounder())
-        now = taps(m, "steps", self.west, 1)[-1]
+        now = past(m, "steps", self.west)
 
         # Adding to -0 changes nothing, not even the sign of a zero.
         start = Signal(width(Fp32), reset_less=True)
@@ -94,7 +94,8 @@ class Accumulators(Block):
     later, and `results[j]` leaves after `latency + j`. `emit` and `last` leave with column 0.
 
     `c` is written to place `c_head` in every cycle, and waits there for the tag that names it.
-    A row that reads an address must come `spacing` cycles or more after one that writes it.
+    It takes a row every cycle and never stalls. A row that reads an address must come `spacing`
+    cycles or more after one that writes it.
     """
 
     def __init__(self, config: Config, lead: int) -> None:

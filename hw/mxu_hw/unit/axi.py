@@ -16,7 +16,11 @@ AXI_STREAMS = {
 
 
 class AxiMxu(Wrapper):
-    """An `Mxu` with AXI4-Stream port names."""
+    """The matrix unit, `Mxu`, with AXI4-Stream port names. It adds no delay.
+
+    It computes Y = A·W (+ C), a row of A a cycle. Any stream may stall at any time. Misuse sets a
+    bit of `errors` until the next reset.
+    """
 
     module_name = "mxu"
 

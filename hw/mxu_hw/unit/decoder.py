@@ -23,7 +23,10 @@ def decoded_command(config: Config) -> data.StructLayout:
 
 
 class Decoder(Block):
-    """Decodes each command, a cycle later, with a register on every output."""
+    """Decodes a command a cycle, one cycle late, with a register on every output.
+
+    Either stream may stall. A command with reserved bits or codes is passed on as `unknown`.
+    """
 
     def __init__(self, config: Config) -> None:
         self.config = config

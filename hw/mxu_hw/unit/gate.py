@@ -10,7 +10,7 @@ from mxu import Config
 from mxu_hw.arithmetic.formats import Bf16, lanes
 from mxu_hw.array.grid import slot
 from mxu_hw.block import Block, add
-from mxu_hw.delay import taps
+from mxu_hw.delay import past
 from mxu_hw.layout import pack
 from mxu_hw.streams import fires
 from mxu_hw.unit.decoder import decoded_command
@@ -21,14 +21,14 @@ from mxu_hw.unit.weights import WeightLoader
 
 
 class Gate(Block):
-    """Admits a row a cycle, once its weights, its C, its accumulator and its way out are ready.
+    """Admits a row of A a cycle, once its weights, C, accumulator and result's place are ready.
 
     All that is worked out a cycle ahead, and a row is accepted only if it is admitted there and
     then. So no row is ever held, and no register as wide as a row has an enable.
 
     `slot`, `tag` and `action` show a row in the cycle after its admission. `initial` carries
     only the `last` of each row of C. Its values belong in place `c_head` of `c_places`, and the
-    tag says where to find them. `misuse` pulses.
+    tag says where to find them. A bit of `misuse` is high for each error, and the row goes on.
     """
 
     latency = 1  # From `activations` to `slot`.
@@ -80,7 +80,7 @@ class Gate(Block):
             ),
         ]
 
-        waiting, had_room = active & self.activations.valid, taps(m, "room", self.room, 1)[-1]
+        waiting, had_room = active & self.activations.valid, past(m, "room", self.room)
         m.d.sync += [
             self.activity.admitted.eq(admit),
             self.activity.closed.eq(admit & last_row & current.last),

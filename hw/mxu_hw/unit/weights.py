@@ -17,7 +17,8 @@ class WeightLoader(Block):
 
     While `available`, rows may be admitted; `will_be_available` is its value in the next cycle.
     Raise `retire` with the last row that uses the tile.
-    `swap`, `load` and `row` are this cycle's fields of the array's slot. `bad_last` pulses.
+    `swap`, `load` and `row` are this cycle's fields of the array's slot. `bad_last` pulses if a
+    packet has no `last` on row number `rows`. The tile ends there all the same.
     """
 
     def __init__(self, config: Config) -> None:

@@ -34,6 +34,8 @@ class LaneAdder(Pipelined):
 
     In the first four, `total` and `tag` are a result to be rounded. In the others, the result is
     the signed `term`, and `tag` describes `a`. `b` must be +0 unless `controls.uses_b`.
+
+    It takes a pair every cycle and never stalls.
     """
 
     def __init__(self) -> None:

@@ -11,7 +11,7 @@ from mxu.spec.vector.tables import EXP_SCALE
 from mxu_hw.arithmetic import formats
 from mxu_hw.arithmetic.formats import Fp32
 from mxu_hw.block import Block, add
-from mxu_hw.delay import taps
+from mxu_hw.delay import past
 from mxu_hw.vector.controls import Controls, decode
 from mxu_hw.vector.lane import Lane
 from mxu_hw.vector.reductions import RowMaximum, RowTotal
@@ -80,16 +80,16 @@ class VectorDatapath(Block):
             maximum.last.eq(self.last),
             maximum.live.eq(self.live),
             maximum.x.eq(self.a),
-            total.valid.eq(taps(m, "summing", summing, to_terms, reset=True)[-1]),
-            total.last.eq(taps(m, "last", self.last, to_terms)[-1]),
-            total.scale.eq(taps(m, "scale", scale, self._first_lane.term_latency)[-1]),
+            total.valid.eq(past(m, "summing", summing, to_terms, reset=True)),
+            total.last.eq(past(m, "last", self.last, to_terms)),
+            total.scale.eq(past(m, "scale", scale, self._first_lane.term_latency)),
             self._first_lane.row_total.eq(total.total),
         ]
 
         for n in range(self.lanes):
             lane = add(m, f"lane_{n}", Lane(first=False) if n else self._first_lane)
             element = Mux(self.live[n], self.a[n], 0)
-            waited = taps(m, f"waiting_{n}", element, self._wait_for_scale)[-1]
+            waited = past(m, f"waiting_{n}", element, self._wait_for_scale)
             a = Mux(c.row_sum, waited, self.a[n])
             m.d.comb += [
                 lane.controls.eq(c),

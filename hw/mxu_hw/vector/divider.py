@@ -34,7 +34,8 @@ class LaneDivider(Pipelined):
     """`y` is a / b, or √a for SQRT, `latency` cycles after them. `b` must be +0 for SQRT.
 
     It gives a's `fraction` back `to_factor` cycles after `a`, to be multiplied by the curve, and
-    takes that product as its `estimate` `to_estimate` cycles after `a`.
+    takes that product as its `estimate` `to_estimate` cycles after `a`. It takes a pair every cycle
+    and never stalls.
     """
 
     def __init__(self, to_factor: int, to_estimate: int) -> None:

@@ -61,7 +61,10 @@ class _Power(data.Struct):
 
 
 class LaneFunctions(Pipelined):
-    """From the `term` and `tag` of a `LaneAdder`, the function's `factors` after `latency`.
+    """Looks up exp, log, reciprocal or rsqrt, as two `factors` for the lane's multiplier.
+
+    It takes a `LaneAdder`'s `term` and `tag` every cycle, answers `latency` cycles later, and never
+    stalls.
 
     A quotient or a root has a's significand for its factor. Its `fraction` comes a cycle before.
     """

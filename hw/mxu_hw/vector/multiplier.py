@@ -19,7 +19,10 @@ LIMB = 18  # The width of an FPGA's multiplier.
 
 
 class LaneMultiplier(Pipelined):
-    """`y` is `a * b` for MULTIPLY, and otherwise what `factors` ask, `latency` cycles later."""
+    """`y` is `a * b` for MULTIPLY, and otherwise what `factors` ask, `latency` cycles later.
+
+    It takes a pair every cycle and never stalls. The result is not yet rounded.
+    """
 
     def __init__(self) -> None:
         super().__init__(
@@ -56,7 +59,7 @@ class LaneMultiplier(Pipelined):
         # The term is truncated, so its ones' complement is as near to its negative as can be.
         term = Cat(p.product[-LOG_FRACTION_BITS:], Const(0, len(p.base) - LOG_FRACTION_BITS))
         total = (p.base + (term ^ p.subtract.replicate(len(term))))[: len(term)]
-        # A register is cleared for nothing, and an OR is then smaller than a multiplexer.
+        # Clearing a register costs no gates, and an OR is then smaller than a multiplexer.
         p.stage(total=Mux(p.has_base, total, 0), product=Mux(p.has_base, 0, p.product))
 
         digits = left_aligned(p.total, MAGNITUDE_BITS) | p.product

@@ -13,7 +13,7 @@ from mxu_hw.arithmetic.formats import Fp32, lanes, width
 from mxu_hw.arithmetic.integers import exceeds
 from mxu_hw.arithmetic.rounding import repeats_sign
 from mxu_hw.block import Block
-from mxu_hw.delay import taps
+from mxu_hw.delay import past
 from mxu_hw.layout import pack
 from mxu_hw.pipeline import Pipeline
 from mxu_hw.vector.lane import Term
@@ -27,6 +27,8 @@ class RowMaximum(Block):
 
     It holds until `latency` cycles after the next row's first beat. With `absolute`, it is the
     largest magnitude. NaN beats everything. Subnormals are left for the caller to flush.
+
+    It takes a beat every cycle and never stalls.
     """
 
     def __init__(self, count: int) -> None:
@@ -56,9 +58,9 @@ class RowMaximum(Block):
             nodes = _level(p, [Fp32(Mux(on & _beats(y, x), y, x)) for x, y, on in pairs])
         p.build(m)
 
-        valid = taps(m, "valid", self.valid, p.depth, reset=True)[-1]
+        valid = past(m, "valid", self.valid, p.depth, reset=True)
         starting = Signal(init=1)
-        m.d.sync += starting.eq(Mux(valid, taps(m, "last", self.last, p.depth)[-1], starting))
+        m.d.sync += starting.eq(Mux(valid, past(m, "last", self.last, p.depth), starting))
         best = Signal(Fp32, reset_less=True)
         m.d.sync += best.eq(Mux(valid & (starting | _beats(nodes[0], best)), nodes[0], best))
         m.d.comb += self.largest.eq(best)
@@ -68,7 +70,8 @@ class RowTotal(Block):
     """`total` is the sum of a row's terms, in the cycle `latency` after its `last` beat.
 
     `scale` comes with the terms. A dead lane's term must be zero. A row's first beat must
-    not come straight after a `last`, since the cycle between clears the sum.
+    not come straight after a `last`, since the cycle between clears the sum. Within a row, it takes
+    a beat every cycle and never stalls.
     """
 
     def __init__(self, count: int) -> None:
@@ -93,9 +96,9 @@ class RowTotal(Block):
             registers = _level(p, nodes + infinities)
             nodes, infinities = registers[: len(nodes)], registers[len(nodes) :]
 
-        valid = taps(m, "valid", self.valid, p.depth, reset=True)[-1]
+        valid = past(m, "valid", self.valid, p.depth, reset=True)
         ended = Signal(init=1)
-        m.d.sync += ended.eq(valid & taps(m, "last", self.last, p.depth)[-1])
+        m.d.sync += ended.eq(valid & past(m, "last", self.last, p.depth))
         running = Signal(signed(MAGNITUDE_BITS + 1), reset_less=True)
         seen = Signal(2, name="infinities_seen", reset_less=True)
         with m.If(ended):

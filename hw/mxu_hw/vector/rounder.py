@@ -10,7 +10,7 @@ from mxu_hw.arithmetic.rounding import Bf16Rounder, round_to_fp32
 from mxu_hw.pipeline import Pipeline, Pipelined
 
 MOST_SHIFT = 31
-"""Only a row sum can begin with more digits than this that say nothing, and it drops some first."""
+"""The leading copies of the sign that can be shifted out. A row sum has more, and drops some."""
 
 
 class Tag(data.Struct):
@@ -39,10 +39,13 @@ class Unrounded(data.Struct):
 
 
 class LaneRounder(Pipelined):
-    """`y` is `x` rounded to fp32, `latency` cycles later; and again to bf16 if `to_bf16`."""
+    """`y` is `x` rounded to fp32, `latency` cycles later; and again to bf16 if `to_bf16`.
+
+    It takes a value every cycle and never stalls. Overflow gives Inf, and subnormals flush.
+    """
 
     def __init__(self, row_sums: bool) -> None:
-        self.variant = "signed" * row_sums
+        self.variant = "signed" if row_sums else ""
         super().__init__({"to_bf16": In(1), "x": In(Unrounded), "y": Out(Fp32)})
         self.pipeline = p = Pipeline(sticky=Const(0))
 

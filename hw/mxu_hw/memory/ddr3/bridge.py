@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 from mxu.spec.ddr3 import Ddr3Part
 from mxu_hw.block import Block, add
 from mxu_hw.bus.axi import Response, axi
-from mxu_hw.delay import taps
+from mxu_hw.delay import past
 from mxu_hw.layout import pack
 from mxu_hw.memory.ddr3 import ports
 from mxu_hw.memory.ddr3.ports import BUS_BITS, MACHINES, READ_CYCLES, WRITE_CYCLES
@@ -26,7 +26,9 @@ _Beat = data.StructLayout({"wanted": 1, "write": 1, "last": 1, "outside": 1})
 
 
 class Ddr3Bridge(Block):
-    """Moves a beat a cycle, with no gap between bursts whose rows can be opened in time.
+    """An AXI4 slave in front of LiteDRAM's bank machines.
+
+    It moves a beat a cycle, with no gap between bursts whose rows can be opened in time.
 
         ar, aw --> splitter --> upcoming --> current --> bank machine --> chip
                                     '--- its first request, early ---^
@@ -132,7 +134,7 @@ class Ddr3Bridge(Block):
             m.d.sync += head.eq(head + 1)
         with m.If(sends):
             m.d.sync += tail.eq(tail + 1)
-        enabled = taps(m, "enabled", sends & ~beat.outside, WRITE_CYCLES)[-1]
+        enabled = past(m, "enabled", sends & ~beat.outside, WRITE_CYCLES)
         m.d.comb += [
             w.ready.eq(~stored[-1]),
             ring.write.eq(fires(w)),
@@ -147,8 +149,8 @@ class Ddr3Bridge(Block):
     def _read(self, m: Module, beat: Any) -> Value:
         """Returns whether another request's data has a place."""
         r = self.bus.r
-        arrives = taps(m, "reading", beat.wanted & ~beat.write, READ_CYCLES, reset=True)[-1]
-        about = taps(m, "about", beat, READ_CYCLES)[-1]
+        arrives = past(m, "reading", beat.wanted & ~beat.write, READ_CYCLES, reset=True)
+        about = past(m, "about", beat, READ_CYCLES)
         beats = new_stream("read", r.payload.shape())
         forward(m, buffered(m, "beats", beats, _READ_BEATS, block_ram=True), r)
         response = Mux(about.outside, Response.DECERR, Response.OKAY)

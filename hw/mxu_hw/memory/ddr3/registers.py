@@ -13,7 +13,10 @@ _PAUSE_CYCLES = 16  # More than the chip needs after LOAD MODE, or a lane around
 
 
 class Ddr3Registers(Block):
-    """Has the words of `Control`. It replies 16 cycles late, so no host can be too quick."""
+    """The registers of `Control`, through which a host starts a DDR3 chip and tunes its reads.
+
+    It replies 16 cycles late, so that no host can be too quick for the chip.
+    """
 
     def __init__(self) -> None:
         super().__init__({"control": In(CONTROL), "setup": Out(SETUP)})
