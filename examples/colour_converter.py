@@ -95,7 +95,8 @@ def simulate(lines: list[np.ndarray]) -> list[np.ndarray]:
         line = []
         for _ in range(sum(map(len, lines)) + 2 * Mxu(CONFIG).latency):
             *_, valid, pixel = await ctx.tick().sample(converter.ypbpr.valid, converter.ypbpr.p)
-            line += [list(pixel.channels)] * valid
+            if valid:
+                line.append(list(pixel.channels))
             if valid and pixel.last:
                 converted.append(np.uint16(line).view(bfloat16).astype(np.float32))
                 line = []

@@ -28,6 +28,8 @@ _UNTIMED_PINS = {
 
 
 class Way(enum.Enum):
+    """What makes a crossing safe."""
+
     SYNCHRONISER = "two flip-flops in a row"
     RESET_SYNCHRONISER = "an asynchronous reset that two flip-flops release"
     FIFO = "the RAM of a FIFO"

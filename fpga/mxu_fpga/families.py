@@ -38,6 +38,8 @@ FREE, LUT, FLIP_FLOP, MULTIPLIER, RAM = (
 
 @dataclass(frozen=True)
 class Family:
+    """How yosys maps to one kind of FPGA, and a `device` of that kind with its `capacity`."""
+
     name: str
     synth: str
     """The yosys command, less its `-top`."""

@@ -21,6 +21,8 @@ class CriticalPath:
 
 @dataclass(frozen=True)
 class Timing:
+    """Of one clock, as routed."""
+
     fmax_mhz: float
     """The lower of nextpnr's and ours, which charges the switches that leave LUT 5."""
     nextpnr_mhz: float
@@ -36,10 +38,11 @@ def placed_area(cells: dict[str, Any]) -> dict[str, Area]:
         if not name.startswith("$nextpnr"):
             owners |= dict.fromkeys(_carry_nets(cell), _part(name))
     added = [cell for name, cell in cells.items() if name.startswith("$nextpnr")]
-    for cell in added * 2:  # They come in pairs, of which one touches the chain.
-        nets = _carry_nets(cell)
-        if known := [owners[net] for net in nets if net in owners]:
-            owners |= {net: known[0] for net in nets if net not in owners}
+    for _ in range(2):  # They come in pairs, of which only one touches the chain.
+        for cell in added:
+            nets = _carry_nets(cell)
+            if known := [owners[net] for net in nets if net in owners]:
+                owners |= {net: known[0] for net in nets if net not in owners}
 
     parts: dict[str, Area] = defaultdict(Area)
     for name, cell in cells.items():

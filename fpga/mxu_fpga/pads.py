@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from amaranth import Cat, ClockSignal, Instance, IOPort, Module, Signal, Value
 from amaranth.hdl import ValueLike
 
-from mxu_fpga.primitives import double_rate_output, registered
+from mxu_fpga.primitives import bidirectional, double_rate_output, registered
 from mxu_hw.system.system import System
 
 _DELAY_STEP_NS = 0.025
@@ -40,15 +40,7 @@ def sdram(m: Module, system: System, top: Any) -> None:
     driven = registered(m, "driven", system.dq_out, pad="output")
     released = (~system.dq_enable).replicate(width)
     released = registered(m, "released", released, pad="output", ones=True)
-    for bit in range(width):
-        m.submodules[f"dq_{bit}"] = Instance(
-            "TRELLIS_IO",
-            p_DIR="BIDIR",
-            io_B=pins[bit],
-            i_I=driven[bit],
-            i_T=released[bit],
-            o_O=levels[bit],
-        )
+    bidirectional(m, "dq", pins, driven=driven, released=released, levels=levels)
     word = registered(m, "sampled", levels, pad="input", falling_edge=falling)
     # nextpnr times a pad's register as if on the rising edge, but gets one in the fabric right.
     for stage in range(1, system.pads.input_registers):
@@ -57,7 +49,7 @@ def sdram(m: Module, system: System, top: Any) -> None:
 
 
 def rgmii(m: Module, system: System, top: Any, delays: PhyDelays) -> None:
-    """Both directions run on the PHY's receive clock, which goes back to it as the other."""
+    """Both directions run on the PHY's receive clock, which goes back to it as its transmit one."""
     clock = top.eth_rx_clk
     m.d.comb += system.phy_clock.eq(clock)
 

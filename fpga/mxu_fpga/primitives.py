@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from amaranth import ClockSignal, Instance, Module, Signal, Value
+from amaranth import ClockSignal, Instance, IOPort, Module, Signal, Value
 from amaranth.hdl import ValueLike
 
 from mxu import ConfigError
@@ -93,6 +93,21 @@ def registered(
             o_Q=result[bit],
         )
     return result
+
+
+def bidirectional(
+    m: Module, name: str, pins: IOPort, *, driven: Value, released: Value, levels: Value
+) -> None:
+    """Pads that show `driven` unless they are `released`, and whose `levels` can be read."""
+    for bit in range(len(pins)):
+        m.submodules[f"{name}_{bit}"] = Instance(
+            "TRELLIS_IO",
+            p_DIR="BIDIR",
+            io_B=pins[bit],
+            i_I=driven[bit],
+            i_T=released[bit],
+            o_O=levels[bit],
+        )
 
 
 def double_rate_output(

@@ -18,6 +18,7 @@ from mxu_sim.verilated.pipe import Simulator, Trouble, build_simulator, trace_bi
 
 _PE_CYCLES_PER_POLL = 1 << 22  # A fraction of a second, whatever the array's size.
 _CYCLES_PER_POLL = 1 << 16
+_CYCLES_IN_FIRST_POLL = 1024  # Each poll after it runs for twice as long, up to those limits.
 _TRACE_DELAY = 1
 
 
@@ -73,7 +74,8 @@ class RtlTarget(Driver):
 
     def pause(self, polls: int) -> None:
         most = min(_CYCLES_PER_POLL, _PE_CYCLES_PER_POLL // (self.config.rows * self.config.cols))
-        self.simulator.run(min(most, 1024 << min(polls, 16)), traced=self._traced)
+        doubled = _CYCLES_IN_FIRST_POLL << min(polls, most.bit_length())
+        self.simulator.run(min(most, doubled), traced=self._traced)
 
     def set_up(self, job: Job) -> list[tuple[int, int]]:
         self._traced = job.traced

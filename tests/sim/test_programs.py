@@ -13,8 +13,8 @@ from mxu.spec.isa.encoding import version_needed
 from mxu.spec.isa.registers import Cause
 from mxu.spec.isa.verifier import verify
 from mxu.spec.isa.walk import Halted
-from mxu_sim.random_programs.faults import known_steps
-from mxu_sim.random_programs.programs import corrupt, random_memory, random_program
+from mxu_sim.random_programs.faults import corrupt, known_steps
+from mxu_sim.random_programs.programs import random_memory, random_program
 from tests.support.isa_oracles import words_of
 
 SETUPS = [

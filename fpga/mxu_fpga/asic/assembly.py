@@ -59,13 +59,16 @@ class _Flattened:
         self._expand(top, path, nets)
 
         self.inputs, self.outputs = (
-            {name: self._found(nets[name]) for name in ports if ports[name]["direction"] == way}
+            {name: self._resolved(nets[name]) for name in ports if ports[name]["direction"] == way}
             for way in ("input", "output")
         )
         for cell in self.cells:
-            cell.inputs[:], cell.outputs[:] = self._found(cell.inputs), self._found(cell.outputs)
+            cell.inputs[:], cell.outputs[:] = (
+                self._resolved(cell.inputs),
+                self._resolved(cell.outputs),
+            )
         for sram in self.srams:
-            sram.pins.update({pin: self._found(nets) for pin, nets in sram.pins.items()})
+            sram.pins.update({pin: self._resolved(nets) for pin, nets in sram.pins.items()})
 
     def _expand(self, name: str, path: str, ports: Mapping[str, Sequence[int]]) -> None:
         module, part = self._modules[name], part_of(path)
@@ -89,11 +92,11 @@ class _Flattened:
                 self._expand(kind, f"{path}{instance}.", pins)
 
     def _join(self, *nets: int) -> None:
-        low, high = sorted(self._found(nets))
+        low, high = sorted(self._resolved(nets))
         if low != high:
             self._same[high] = low
 
-    def _found(self, nets: Sequence[int]) -> list[int]:
+    def _resolved(self, nets: Sequence[int]) -> list[int]:
         found = []
         for net in nets:
             while net in self._same:

@@ -64,7 +64,9 @@ def function(text: str) -> Function:
     tokens = ["end of text", *reversed(tokens)]
 
     def takes(*wanted: str) -> bool:
-        return tokens[-1] in wanted and bool(tokens.pop())
+        if found := tokens[-1] in wanted:
+            tokens.pop()
+        return found
 
     def either() -> Any:
         value = both()
@@ -89,7 +91,11 @@ def function(text: str) -> Function:
             return ~factor()
         if tokens[-1] in values:
             value = values[tokens.pop()]
-        elif not takes("(") or (value := either()) is None or not takes(")"):
+        elif takes("("):
+            value = either()
+            if not takes(")"):
+                raise wrong
+        else:
             raise wrong
         while takes("'"):
             value = ~value

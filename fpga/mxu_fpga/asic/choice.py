@@ -92,7 +92,8 @@ class Choice:
         for n, ((inputs, bits), role) in enumerate(self.gates.items()):
             rows = [row for row in range(1 << inputs) if bits >> row & 1]
             terms = (
-                "*".join(f"{'!' * (~row >> k & 1)}i{k}" for k in range(inputs)) for row in rows
+                "*".join(f"i{k}" if row >> k & 1 else f"!i{k}" for k in range(inputs))
+                for row in rows
             )
             lines.append(
                 f"GATE g{n} {1000 * self._energy(role, _USUAL_SINKS):.2f} o={'+'.join(terms)};"
@@ -145,21 +146,21 @@ def _storage(cell: Cell, kind: str, data: str, clock: str) -> Role | None:
     tied = {pin: ZERO if active else ONE for pin, active in resets}
     if len(pins) != 2 or {*pins, *tied} != set(cell.inputs):
         return None
-    outputs = {
-        (literal[0] == items(state.name)[0]) != literal[1]: pin
-        for pin, computes in cell.outputs.items()
-        if computes and (literal := computes.literal)
-    }
-    if not outputs or (kind == "latch" and False not in outputs):
+    stored = items(state.name)[0]  # Its other variable is the inverse.
+    outputs = {}  # By whether they invert.
+    for pin, computes in cell.outputs.items():
+        if computes and computes.literal:
+            variable, positive = computes.literal
+            outputs[(variable == stored) != positive] = pin
+    inverts = False not in outputs
+    if not outputs or (kind == "latch" and inverts):
         return None
-    inverts = min(outputs)
     return Role(cell, (*pins, outputs[inverts]), tied, inverts)
 
 
 def _clock_gate(cell: Cell) -> Role | None:
-    if not cell.group.attributes.get("clock_gating_integrated_cell", "").startswith(
-        "latch_posedge"
-    ):
+    style = cell.group.attributes.get("clock_gating_integrated_cell", "")
+    if not style.startswith("latch_posedge"):
         return None
     pins = [
         x for job in ("enable", "clock", "out") for x in cell.pins_that_say(f"clock_gate_{job}_pin")

@@ -25,7 +25,7 @@ def _verilog(netlist: Netlist) -> Iterator[str]:
     ports, names = netlist.inputs | netlist.outputs, _names(netlist)
     yield f"module {netlist.name}({', '.join(ports)});"
     for port, nets in ports.items():
-        bits = f"[{len(nets) - 1}:0] " * (len(nets) > 1)
+        bits = f"[{len(nets) - 1}:0] " if len(nets) > 1 else ""
         yield f"  {'input' if port in netlist.inputs else 'output'} {bits}{port};"
     yield from (f"  wire {names[net]};" for net in _used(netlist) if names[net] == f"n{net}")
     for bit, net in _bits(netlist.outputs):

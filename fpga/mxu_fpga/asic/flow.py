@@ -99,13 +99,11 @@ def make_block(name: str, config: Config, *, plain: bool = False) -> Block:
 
 
 def synthesize(block: Block, process: Process, *, plain: bool = False) -> Chip:
-    verilog, top, choice = (
-        to_verilog(block, {} if plain else LOW_POWER),
-        block.module_name,
-        process.choice,
-    )
+    verilog = to_verilog(block, {} if plain else LOW_POWER)
+    top, choice = block.module_name, process.choice
     modules = mapped(verilog, top, choice, gate_clocks=choice.can_gate_clocks and not plain)
-    path = "array." * isinstance(block, Array)  # As it is in the unit, for the names of its parts.
+    # An array gets the path that it has in the unit, since parts are told by their paths.
+    path = "array." if isinstance(block, Array) else ""
     netlist = assemble(modules, top, path, choice, process.wire)
     return Chip(block, process, plain, verilog, netlist, analyse(netlist))
 

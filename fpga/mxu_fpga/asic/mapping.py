@@ -53,7 +53,7 @@ def script(verilog: str, top: str, choice: Choice, *, gate_clocks: bool) -> list
         *(f"blackbox {name}" for name in sorted(srams)),
         f"hierarchy -top {top}",
         "proc",
-        f"flatten -noscopeinfo {_INLINED}" + " t:mxu_full_adder" * (not choice.full_adder),
+        f"flatten -noscopeinfo {_INLINED}" + ("" if choice.full_adder else " t:mxu_full_adder"),
         no_initial_values,
         "opt_clean -purge",
         *(tidy, "wreduce", "alumacc", "memory -nordff", no_initial_values, f"{tidy} -full"),

@@ -10,6 +10,8 @@ from mxu_fpga.asic.netlist import Instances, Netlist
 from mxu_fpga.asic.tables import Numbers
 from mxu_fpga.asic.timing import Timing
 
+_TINY = 1e-9  # Keeps the shares of a pin that never changes from adding up to 0.
+
 
 class Activity(NamedTuple):
     """For each net over a run of `cycles`: its transitions, and the share of the time it was 1."""
@@ -70,11 +72,11 @@ def _internal(group: Instances, pin: str, timing: Timing, activity: Activity) ->
         computes = cell.outputs[pin]
         causes: Any = 1.0
         if x.source in pins:
-            causes = activity.transitions[pins[x.source]] + 1e-9
+            causes = activity.transitions[pins[x.source]] + _TINY
         if x.when:
-            return causes * (x.when.chance(ones) + 1e-9)
+            return causes * (x.when.chance(ones) + _TINY)
         if computes and x.source in computes.variables:
-            return causes * (computes.follows(x.source).chance(ones) + 1e-9)
+            return causes * (computes.follows(x.source).chance(ones) + _TINY)
         return causes
 
     total = 0.0

@@ -71,11 +71,8 @@ def power_as_json(chip: Chip, run: Run, table: EnergyTable) -> dict[str, Any]:
 
 def as_text(report: dict[str, Any]) -> str:
     """Of `as_json`, with any `power_as_json` under "power"."""
-    config, period, srams = (
-        Config(**report["config"]),
-        report["period_ns"],
-        report["total"]["sram_bits"],
-    )
+    config, period = Config(**report["config"]), report["period_ns"]
+    has_srams = report["total"]["sram_bits"] > 0
     library = f"{printable(report['library'])} at {report['volts']:g} V"
     lines = [
         f"{config} {report['block'].upper()} for asic, synthesized to {library}",
@@ -94,17 +91,16 @@ def as_text(report: dict[str, Any]) -> str:
     if not report["clocks_gated"]:
         lines.append("  No clock is gated.")
     if "power" in report:
-        lines += _power(report["power"], bool(srams))
-    return "\n".join(
-        [
-            *lines,
-            "",
-            f"  Before layout, wires are taken as {report['wire_ff']:g} fF a pin. Left out:",
-            "  the clock tree's buffers and skew, hold fixes, scan, pads, and space between cells.",
-            *["  SRAM macros are in no area or period here."] * bool(srams),
-            f"  Files          {report['folder']}",
-        ]
-    )
+        lines += _power(report["power"], has_srams)
+    lines += [
+        "",
+        f"  Before layout, wires are taken as {report['wire_ff']:g} fF a pin. Left out:",
+        "  the clock tree's buffers and skew, hold fixes, scan, pads, and space between cells.",
+    ]
+    if has_srams:
+        lines.append("  SRAM macros are in no area or period here.")
+    lines.append(f"  Files          {report['folder']}")
+    return "\n".join(lines)
 
 
 def _power(power: dict[str, Any], has_srams: bool) -> list[str]:

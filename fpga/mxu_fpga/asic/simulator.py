@@ -125,9 +125,8 @@ def _gates(netlist: Netlist, timing: Timing, choice: Choice) -> _Gates:
         jobs = [(pin, x.variables, x.bits) for pin, x in cell.outputs.items() if x]
         if cell is choice.flip_flop.cell:
             continue
-        if (
-            choice.latch and cell is choice.latch.cell
-        ):  # In a clock gate, it is open before the edge.
+        if choice.latch and cell is choice.latch.cell:
+            # A clock gate's latch is open before the edge, so it counts as a buffer.
             jobs = [(choice.latch.pins[-1], choice.latch.pins[:1], BUFFER)]
         for output, sources, truth in jobs:
             if not (kept := ~is_clock[pins[output]]).any():

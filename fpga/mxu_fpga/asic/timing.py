@@ -15,10 +15,13 @@ _LONGEST_PATH = 10_000
 
 
 class Timing(NamedTuple):
-    """Attributes:
-    period: The shortest, in ns. Inputs and SRAMs answer at the clock's edge, and need no setup.
-    end: The net at which the longest path ends.
-    slews: For each net and edge, the slowest that any input of its driver gives it.
+    """A netlist's static timing.
+
+    Attributes:
+        period: The shortest, in ns. Inputs and SRAMs answer at the clock's edge, and need no setup.
+        end: The net at which the longest path ends.
+        slews: For each net and edge, the slowest that any input of its driver gives it.
+        loads: The capacitance on each net, in pF.
     """
 
     period: float

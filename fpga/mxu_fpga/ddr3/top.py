@@ -7,6 +7,7 @@ from amaranth.lib.wiring import Out
 
 from mxu.spec.ddr3 import Ddr3Part, State
 from mxu_fpga.ddr3 import pads
+from mxu_fpga.primitives import bidirectional
 from mxu_hw.block import add
 from mxu_hw.memory.ddr3.bridge import Ddr3Bridge
 from mxu_hw.memory.ddr3.registers import Ddr3Registers
@@ -54,15 +55,7 @@ def _bidirectional(m: Module, name: str, width: int) -> list[tuple[str, str, Any
     driven, released, levels = (
         Signal(width, name=f"ddr3_{name}_{end}") for end in ("out", "released", "in")
     )
-    for bit in range(width):
-        m.submodules[f"ddr3_{name}_{bit}"] = Instance(
-            "TRELLIS_IO",
-            p_DIR="BIDIR",
-            io_B=pins[bit],
-            i_I=driven[bit],
-            i_T=released[bit],
-            o_O=levels[bit],
-        )
+    bidirectional(m, f"ddr3_{name}", pins, driven=driven, released=released, levels=levels)
     return [
         ("o", f"{name}_out", driven),
         ("o", f"{name}_released", released),

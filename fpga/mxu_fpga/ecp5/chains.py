@@ -14,6 +14,8 @@ from mxu_hw.adders import Adder
 
 
 class Link(NamedTuple):
+    """One bit of a carry chain: its LUT's function, and where the sum goes, if it is wanted."""
+
     table: Callable[[int, int, int, int], int]
     inputs: tuple[Value | int, ...]
     """A, B, C and D."""
@@ -41,7 +43,8 @@ def chain(m: Module, links: Sequence[Link]) -> None:
     carry_in: list[tuple[str, str, Value]] = []
     for n in range(0, len(links), 2):
         pins: list[tuple[str, str, object]] = [*carry_in]
-        for half, link in enumerate([*links[n : n + 2], first(lambda a, b: 0)][:2]):
+        second = links[n + 1] if n + 1 < len(links) else first(lambda a, b: 0)
+        for half, link in enumerate([links[n], second]):
             entries = [link.table(*(index >> bit & 1 for bit in range(4))) for index in range(16)]
             pins += [
                 ("p", f"INIT{half}", Const.cast(Cat(entry & 1 for entry in entries))),

@@ -2,6 +2,9 @@
 
 from amaranth import Value
 
+RAM_ADDRESS_PINS, RAM_DATA_PINS = 14, 18
+"""On each of a DP16KD's two ports."""
+
 
 def inputs(name: str, value: Value, count: int) -> list[tuple[str, str, Value | int]]:
     """For an `Instance`: `value` on the pins `name`0 and up, and zeros on the rest of `count`."""

@@ -7,12 +7,11 @@ from amaranth.hdl import MemoryInstance
 from amaranth.lib.memory import Memory
 
 from mxu.support.integers import ceil_div
-from mxu_fpga.ecp5.pins import inputs, outputs
+from mxu_fpga.ecp5.pins import RAM_ADDRESS_PINS, RAM_DATA_PINS, inputs, outputs
 from mxu_hw.block import add
 from mxu_hw.ram import RegisteredRam
 
 _WIDTH_AT_DEPTH = {512: 36, 1024: 18, 2048: 9, 4096: 4, 8192: 2, 16384: 1}
-_ADDRESS_PINS, _DATA_PINS = 14, 18
 _BYTE = 9
 _LUT_RAM_DEPTH, _LUT_RAM_WIDTH = 16, 4
 _DEEPEST_IN_LUTS = 64  # Of the memories that are left to yosys.
@@ -40,7 +39,7 @@ def registered_ram(block: RegisteredRam, m: Module, *, worth: int = 0) -> None:
 
 
 THRIFTIER = tuple(partial(registered_ram, worth=worth) for worth in (18, 24, 32, 36))
-"""Each makes more of the shallow RAMs of LUTs than the one before."""
+"""Versions of `registered_ram`. Each builds more of the shallow RAMs from LUTs than the last."""
 
 
 def cells_in(fragment: Fragment) -> int:
@@ -104,13 +103,13 @@ def _cell(block: RegisteredRam, depth: int, bits: slice) -> Instance:
     """Port A writes and port B reads. At 36 bits, each has the data pins of both."""
     width = _WIDTH_AT_DEPTH[depth]
     written, read = block.write_data[bits], block.read_data[bits]
-    if width > _DATA_PINS:
-        data_out = [*outputs("DOA", read[:_DATA_PINS]), *outputs("DOB", read[_DATA_PINS:])]
+    if width > RAM_DATA_PINS:
+        data_out = [*outputs("DOA", read[:RAM_DATA_PINS]), *outputs("DOB", read[RAM_DATA_PINS:])]
     else:
         data_out = outputs("DOB", read)
 
     def address(value: Value, below: int) -> Value:
-        return Cat(Const(below, _ADDRESS_PINS - (depth - 1).bit_length()), value)
+        return Cat(Const(below, RAM_ADDRESS_PINS - (depth - 1).bit_length()), value)
 
     # With several bytes in a word, the pins below the address say which to write.
     all_bytes = (1 << width // _BYTE) - 1 if width > _BYTE else 0
@@ -122,10 +121,10 @@ def _cell(block: RegisteredRam, depth: int, bits: slice) -> Instance:
         *[("i", f"OCE{port}", block.advance) for port in "AB"],
         *[("i", f"CS{port}{n}", 0) for port in "AB" for n in range(3)],
         *[("i", pin, 0) for pin in ("RSTA", "RSTB", "WEB")],
-        *inputs("ADA", address(block.write_address, all_bytes), _ADDRESS_PINS),
-        *inputs("ADB", address(block.read_address, 0), _ADDRESS_PINS),
-        *inputs("DIA", written[:_DATA_PINS], _DATA_PINS),
-        *inputs("DIB", written[_DATA_PINS:], _DATA_PINS),
+        *inputs("ADA", address(block.write_address, all_bytes), RAM_ADDRESS_PINS),
+        *inputs("ADB", address(block.read_address, 0), RAM_ADDRESS_PINS),
+        *inputs("DIA", written[:RAM_DATA_PINS], RAM_DATA_PINS),
+        *inputs("DIB", written[RAM_DATA_PINS:], RAM_DATA_PINS),
         *data_out,
         p_GSR="AUTO",
         i_WEA=1,

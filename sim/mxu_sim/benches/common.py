@@ -87,7 +87,8 @@ def dot_operands(a: Floats, w: Floats, c: Floats | None = None) -> Callable[...,
 
     def show(values: Floats) -> str:
         shown = " ".join(f"{bits:04x}" for bits in bf16_bits(values[:_OPERANDS_SHOWN]))
-        return f"bf16 {shown}" + (f" ... {len(values)} in all" * (len(values) > _OPERANDS_SHOWN))
+        more = f" ... {len(values)} in all" if len(values) > _OPERANDS_SHOWN else ""
+        return f"bf16 {shown}{more}"
 
     def describe(i: int, j: int) -> dict[str, str]:
         lines = {f"A[{i}, :]": show(a[i]), f"W[:, {j}]": show(w[:, j])}

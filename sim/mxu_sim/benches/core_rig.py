@@ -20,8 +20,10 @@ _PATIENCE = 200_000
 
 
 class Rig:
-    """Attributes:
-    bad: The bytes of the window for which the RAM answers SLVERR.
+    """A host and a RAM on the core's two buses.
+
+    Attributes:
+        bad: The bytes of the window for which the RAM answers SLVERR.
     """
 
     def __init__(self, dut: Any) -> None:

@@ -32,7 +32,10 @@ _PACKETS_AHEAD = 8
 
 
 class Driver:
-    """A "byte" here is a whole beat, so that a packet is a list of rows."""
+    """A source or a sink on each stream.
+
+    To cocotbext-axi a whole beat is one "byte", so that a packet is a list of rows.
+    """
 
     def __init__(self, dut: Any) -> None:
         self.dut = dut
@@ -113,7 +116,8 @@ class Driver:
                 while self.streams["commands"].count() > _PACKETS_AHEAD:
                     await RisingEdge(self.dut.aclk)
                 self.send(tile)
-                places += [(y, tile.place)] if tile.place else []
+                if tile.place:
+                    places.append((y, tile.place))
         packets = await self.finish()
         self.expect_packets(what, packets, (len(y[place]) for y, place in places))
         for (y, place), packet in zip(places, packets, strict=True):

@@ -30,7 +30,8 @@ from mxu_sim.benches.programs import random_program
 from mxu_sim.inputs import stimulus
 
 ROWS, COLS = CONFIG.rows, CONFIG.cols
-# It waits for its weights, and a command takes two cycles to act. Meanwhile it passes the buffer.
+# The cycles that the first row of A waits: for its weights, or the two in which a command is
+# decoded. It passes the input buffer meanwhile.
 FIRST_ROW = max(ROWS, 2) - InputBuffer.latency
 STALLS = {
     "none": {},

@@ -145,7 +145,10 @@ def with_bubbles(rng: np.random.Generator, beats: list[Beat]) -> list[Beat | Non
     """The first half is back to back."""
     slots: list[Beat | None] = []
     for n, beat in enumerate(beats):
-        slots += [None] * int(rng.choice([0, 0, 0, 1, 2]) * (2 * n > len(beats))) + [beat]
+        bubbles = int(rng.choice([0, 0, 0, 1, 2]))
+        if 2 * n > len(beats):
+            slots += [None] * bubbles
+        slots.append(beat)
     return slots
 
 

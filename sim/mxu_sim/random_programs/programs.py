@@ -34,10 +34,7 @@ from mxu.support.errors import InputError
 from mxu.support.integers import ceil_div
 from mxu_sim.inputs.stimulus import KINDS, bf16_matrix, fp32_values
 from mxu_sim.random_programs.dice import Dice
-from mxu_sim.random_programs.faults import corrupt
 from mxu_sim.random_programs.layout import Layout, Place
-
-__all__ = ["corrupt", "random_memory", "random_program"]
 
 _SMALLEST_WINDOW = 64
 _MOST_TURNS = 12
@@ -103,7 +100,9 @@ class _Writer:
         if self._accumulators:
             choices += 3 * [self._product]
         if self.layout.depth < LOOP_DEPTH:
-            choices += [self._loop] + [self._indexed] * (self._version > 1)
+            choices.append(self._loop)
+            if self._version > 1:
+                choices.append(self._indexed)
         self._dice.pick(choices)()
         self.layout.store_results(lambda place: self._dice.chance(0.4))
 

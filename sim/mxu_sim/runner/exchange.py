@@ -40,9 +40,9 @@ def save_settings(folder: Path, config: Config, seed: int, jobs: Sequence[Operan
     settings = {"config": asdict(config), "seed": seed, "bf16_results": narrow}
     (folder / _SETTINGS).write_text(json.dumps(settings))
     for n, job in enumerate(jobs):
-        matrices: dict[str, Any] = {"a": job.a, "w": job.w} | (
-            {} if job.c is None else {"c": job.c}
-        )
+        matrices: dict[str, Any] = {"a": job.a, "w": job.w}
+        if job.c is not None:
+            matrices["c"] = job.c
         np.savez(folder / f"job{n}.npz", **matrices)
 
 

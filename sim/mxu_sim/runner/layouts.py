@@ -11,7 +11,8 @@ from vcd.gtkw import GTKWSave
 _MODULE = re.compile(r"(?ms)^module (\w+)\((.*?)\);(.*?)^endmodule")
 _WIRE = re.compile(r"(?m)^ +(?:wire|reg) (?:signed )?(?:\[(\d+):0\] )?(\w+)(?: = .*)?;")
 _INSTANCE = re.compile(r"(?m)^ +(mxu\w*) (\w+) \(")
-_CHANNEL = re.compile(r"[sm]_axis_[a-z]+|[sm]_axil?_(?:ar|aw|r|w|b)|a?clk|rst|aresetn")
+_CHANNEL = re.compile(r"[sm]_axis_[a-z]+|[sm]_axil?_(?:ar|aw|r|w|b)")
+_CLOCK = re.compile(r"a?clk|rst|aresetn")
 
 # The end of an instance's path, and the wires to show of it. PEs are those of the first column.
 _INSIDE = {
@@ -44,7 +45,7 @@ def write_layouts(waves: Path, top: str, verilog: str) -> None:
         for title, signals in groups.items():
             with layout.group(title):
                 for path, width in signals:
-                    name = path + f"[{width - 1}:0]" * (width > 1)
+                    name = f"{path}[{width - 1}:0]" if width > 1 else path
                     layout.trace(name, datafmt="signed" if path.endswith("partial_sum") else "hex")
 
     commands = []
@@ -65,8 +66,10 @@ def useful_signals(top: str, verilog: str) -> dict[str, list[Signal]]:
     }
     groups: dict[str, list[Signal]] = defaultdict(list)
     for port in modules[top].ports:
-        channel = found[0] if (found := _CHANNEL.match(port)) else "ports"
-        title = channel if "_" in channel or not found else "clock"
+        if channel := _CHANNEL.match(port):
+            title = channel[0]
+        else:
+            title = "clock" if _CLOCK.match(port) else "ports"
         groups[title].append(Signal(f"{top}.{port}", modules[top].widths[port]))
 
     instances = list(_below(top, top, modules))

@@ -46,7 +46,9 @@ def prepare(simulator: str, top: str, verilog: str, folder: Path, *, waves: bool
 
 def _icarus(tool: toolchain.Tool, top: str, folder: Path, waves: bool) -> list[str]:
     """Icarus compiles in a moment, so nothing is cached."""
-    dump = f'initial begin $dumpfile("{WAVES["icarus"]}"); $dumpvars(0, {top}); end' * waves
+    dump = (
+        f'initial begin $dumpfile("{WAVES["icarus"]}"); $dumpvars(0, {top}); end' if waves else ""
+    )
     (folder / "dump.v").write_text(f"module dump; {dump} endmodule\n")
     (folder / "options.f").write_text(f"+timescale+{_TIMESCALE}\n")
     arguments = f"-g2005 -o design.vvp -s {top} -s dump -f options.f design.v dump.v"
@@ -71,9 +73,12 @@ def _verilator(tool: toolchain.Tool, top: str, verilog: str, waves: bool) -> lis
         "design.v": verilog,
         "main.cpp": main.read_text(),
     }
-    flags = ["--vpi", "--timescale", _TIMESCALE, *["--trace", "--trace-max-width", "8192"] * waves]
+    flags = ["--vpi", "--timescale", _TIMESCALE]
+    if waves:
+        flags += ["--trace", "--trace-max-width", "8192"]
     # The VPI cuts off values past 2,048 bits by default, and the widest port has some 4,200.
     flags += ["-CFLAGS", "-DVL_VALUE_STRING_MAX_WORDS=256"]
     flags += ["-LDFLAGS", f"-Wl,-rpath,{libraries} -L{libraries} -lcocotbvpi_verilator"]
     program = verilator.build(tool, top, sources, flags, optimise="-O0")
-    return [str(program), *["--trace", "--trace-file", WAVES["verilator"]] * waves]
+    tracing = ["--trace", "--trace-file", WAVES["verilator"]] if waves else []
+    return [str(program), *tracing]

@@ -37,7 +37,8 @@ def bench(preset: Preset, verilog: str, active_low: Collection[str]) -> str:
         f"assign {name} = {level}" for name, (_, level) in _OUTPUTS.items() if name not in pins
     ]
     if pins.issuperset(lights):
-        body += [f"assign lights[{n}] = {'~' * (x in active_low)}{x}" for n, x in enumerate(lights)]
+        levels = (f"~{light}" if light in active_low else light for light in lights)
+        body += [f"assign lights[{n}] = {level}" for n, level in enumerate(levels)]
     else:  # Its one LED blinks too slowly to wait for.
         body.append("assign lights = board.system.lights")
     if isinstance(preset.memory, Part):

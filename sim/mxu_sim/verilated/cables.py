@@ -87,7 +87,7 @@ class VirtualPod:
                     lines.pop(core).close()
                 else:
                     outputs[core] = batch
-            if all(batch[_BATCH] for batch in outputs.values()):
+            if all(batch[_BATCH] for batch in outputs.values()):  # Every board is idle.
                 time.sleep(_IDLE_SECONDS)
             for core, line in lines.items():
                 with suppress(ConnectionError):  # The next read will say so.
