@@ -13,7 +13,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from mxu.tools.sweep.workloads import Product
+from mxu.tools.sweep.workloads import ProductPart
 from mxu_fpga.board import Board
 from mxu_fpga.boards import all_boards, board_named
 from tests.support.board_timing import on_board_and_model
@@ -24,7 +24,7 @@ BYTES_PER_ELEMENT = 2 + 2 + 4
 
 def cycles_of(board: Board, side: int) -> tuple[int, int]:
     """Counted and modelled. The first call for a board compiles its simulator."""
-    counted, modelled = on_board_and_model(board, Product(side, side, side).run)
+    counted, modelled = on_board_and_model(board, ProductPart(side, side, side).run)
     return counted.cycles, modelled.cycles
 
 

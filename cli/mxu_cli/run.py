@@ -34,7 +34,7 @@ from mxu.runtime.report import board_costs
 from mxu.spec.formats import BFLOAT16
 from mxu_cli import energy_options, models, options
 
-_SHOWN = 200
+_MOST_VALUES_SHOWN = 200
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,10 +53,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    checks = (args.output, check_output), (args.plot, check_plot), (args.timeline, check_writable)
-    for path, check in *checks, (args.energy_plot, check_plot):
-        if path:
-            check(path)
+    if args.output:
+        check_output(args.output)
+    for path in filter(None, [args.plot, args.energy_plot]):
+        check_plot(path)
+    if args.timeline:
+        check_writable(args.timeline)
     if args.energy_table and not (args.report or args.energy_plot):
         raise mxu.InputError("--energy-table is for --report or --energy-plot")
     table = table_from(args.energy_table)
@@ -66,8 +68,9 @@ def run(args: argparse.Namespace) -> int:
         "--precision": args.precision != "default",
         "--weights": args.weights != "bf16",
     }
-    if saved and (flag := next(filter(asked.get, asked), None)):
-        raise mxu.InputError(about(args.model, f"is compiled; give {flag} to `mxu compile`"))
+    for flag, given in asked.items():
+        if saved and given:
+            raise mxu.InputError(about(args.model, f"is compiled; give {flag} to `mxu compile`"))
 
     with _open(args, saved) as device, ExitStack() as tracing:
         model = model_of(saved, args.model, device) if saved else models.load_onnx(args, device)
@@ -95,7 +98,8 @@ def run(args: argparse.Namespace) -> int:
 
     if args.json:
         summary = {
-            **{"device": args.device, "config": asdict(device.config)},
+            "device": args.device,
+            "config": asdict(device.config),
             **asdict(stats),
             "outputs": {n: {"dtype": y.dtype.name, "shape": y.shape} for n, y in outputs.items()},
             "output": str(args.output) if args.output else None,
@@ -129,4 +133,4 @@ def _open(args: argparse.Namespace, saved: stored.Saved | None) -> mxu.Device:
 
 def _values(y: NDArray[Any]) -> str:
     plain = y.astype(np.float32) if y.dtype == BFLOAT16 else y
-    return f"\n{np.array2string(plain, threshold=_SHOWN)}"
+    return f"\n{np.array2string(plain, threshold=_MOST_VALUES_SHOWN)}"

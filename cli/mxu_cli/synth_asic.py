@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
     process = flow.Process.read(args.liberty, wire, power=args.power)
 
     block = flow.make_block(args.block, config, plain=args.inferred)
-    name = f"{args.block}-{options.slug(config)}-asic" + "-inferred" * args.inferred
+    name = f"{args.block}-{options.slug(config)}-asic" + ("-inferred" if args.inferred else "")
     with locked(folder := Path("build", "synth", name)):
         chip = flow.synthesize(block, process, plain=args.inferred)
         write_files(chip, folder)

@@ -13,7 +13,8 @@ from mxu.runtime.device import Device, open
 from mxu.runtime.energy import Energy, EnergyTable
 from mxu.runtime.layer import Layer
 from mxu.runtime.model import Model, load
-from mxu.runtime.pod.pod import Pod, open_pod
+from mxu.runtime.pod.opening import open_pod
+from mxu.runtime.pod.pod import Pod
 from mxu.runtime.pod.sharded import ShardedArray
 from mxu.runtime.report import Report
 from mxu.runtime.stats import Stats

@@ -15,7 +15,7 @@ from mxu.ir import accuracy, functions
 from mxu.ir.primitives import constant, matmul, placeholder
 from mxu.ir.tensor import layer
 from mxu.runtime.device import session_of
-from mxu.runtime.report import _shares, profiled
+from mxu.runtime.profiling import _shares, profiled
 from mxu.runtime.runner import Runner
 from mxu.spec.formats import BFLOAT16
 from tests.support.paths import ROOT

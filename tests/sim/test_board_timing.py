@@ -2,13 +2,13 @@
 
 import pytest
 
-from mxu.tools.sweep.workloads import Product
+from mxu.tools.sweep.workloads import ProductPart
 from mxu_fpga.boards import board_named
 from tests.support.board_timing import WORKLOADS, on_board_and_model
 
 FOR_FEW_PES = {
-    "small product": Product(63, 95, 97).run,
-    "one row": Product(1, 192, 192).run,
+    "small product": ProductPart(63, 95, 97).run,
+    "one row": ProductPart(1, 192, 192).run,
     "layer norm": WORKLOADS["layer norm"],
 }
 CASES = [("ecpix5-85f", name) for name in WORKLOADS]

@@ -5,7 +5,7 @@ from functools import partial
 import mxu
 from mxu.runtime.device import session_of
 from mxu.runtime.model import compile_for
-from mxu.tools.sweep.workloads import Product, run_on_blanks
+from mxu.tools.sweep.workloads import ProductPart, run_on_blanks
 from tests.support.board_rig import switch_on
 
 LAYERS = ["stem", "residual at 56", "residual at 7", "strided"]
@@ -18,7 +18,7 @@ def layer(name, device):
     run_on_blanks(device, compile_for(mxu.load_torch(*layer_and_input(name), device), {}, {}))
 
 
-WORKLOADS = {"product": Product(256, 384, 384).run, **{x: partial(layer, x) for x in LAYERS}}
+WORKLOADS = {"product": ProductPart(256, 384, 384).run, **{x: partial(layer, x) for x in LAYERS}}
 
 
 def on_board_and_model(board, work):

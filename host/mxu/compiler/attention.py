@@ -12,7 +12,7 @@ from mxu.compiler.code import Code, DataIndex, operation
 from mxu.compiler.fusion import Group
 from mxu.compiler.kernel import Indivisible, Kernel
 from mxu.compiler.prefetch import prefetched
-from mxu.compiler.products import operands_of
+from mxu.compiler.products import product_operands
 from mxu.compiler.scratchpad import (
     LARGEST_BUFFER,
     Area,
@@ -23,26 +23,26 @@ from mxu.compiler.scratchpad import (
     small_area,
     usable_words,
 )
-from mxu.compiler.space import Access, Box, Dims, even, tiled
+from mxu.compiler.space import Access, Box, Dims, even_extent, tiled
 from mxu.compiler.tiles import Tiler
-from mxu.compiler.transfers import in_turn, transfer
+from mxu.compiler.transfers import plain_order, transfer
 from mxu.ir.affine import terms_of
 from mxu.spec.isa.instructions import LONGEST_SIDE, Address, Finish, Load, Matmul, Start, bank
 from mxu.spec.timing.costs import Timing
 from mxu.support.integers import ceil_div
 
 
-class _Half:
+class _Stage:
     """One product and its epilogue. A `rows` box is of the batch's dimensions, and then M."""
 
     def __init__(self, group: Group, area: Area, buffers: Buffers, timing: Timing) -> None:
         assert group.product is not None
-        chain, (self.a, self.w, *self.c), sizes, dims = operands_of(group, buffers)
+        chain, (self.a, self.w, *self.c), sizes, dims = product_operands(group, buffers)
         self.chain, self.tiler, self._timing = chain, Tiler(chain, area, timing), timing
         self._layer, (self.m, self.n, self.k) = group.product.layer, dims
         self.outer = sizes[: len(sizes) - len(self.n + self.k)]
         self.depth, self.width = group.product.operands[1].shape[1:]
-        self._words = 1 if chain.product and chain.product.bf16 else 2
+        self._words = chain.product_words
 
     @property
     def is_plain(self) -> bool:
@@ -63,7 +63,7 @@ class _Half:
 
     def load(self, x: Access, rows: Box, dims: Dims, place: Address) -> Code:
         box = Box((*rows.starts, 0, 0), (*rows.sizes, self.width, self.depth))
-        return transfer(Load, x, box, in_turn(dims), (place, 0), self._layer, self._timing)
+        return transfer(Load, x, box, plain_order(dims), (place, 0), self._layer, self._timing)
 
     def code(self, rows: Box, a: Address, w: Address, y: Address) -> tuple[Code, Address]:
         """And where it leaves its first result, for as long as the epilogue's ring stands still."""
@@ -112,8 +112,8 @@ def _plan(first: Group, second: Group, buffers: Buffers, timing: Timing) -> Kern
     stored = (buffers.is_stored(x, both if x is between else first) for x in first.members)
     if any(stored) or between.size != first.size or not a.is_whole:
         return None
-    scores = _Half(first, shared_area(config, Cursor.MAP), buffers, timing)
-    mixing = _Half(second, small_area(config), buffers, timing)
+    scores = _Stage(first, shared_area(config, Cursor.MAP), buffers, timing)
+    mixing = _Stage(second, small_area(config), buffers, timing)
     if not (scores.is_plain and mixing.is_plain) or scores.outer != mixing.outer:
         return None
     reads = [scores.a, scores.w, *scores.c, *scores.chain.reads]
@@ -136,7 +136,7 @@ def _plan(first: Group, second: Group, buffers: Buffers, timing: Timing) -> Kern
         return None
     if 2 * scores.width > initial_room(config):
         return None
-    height = even(scores.outer[m], tallest)
+    height = even_extent(scores.outer[m], tallest)
     scores.tiler.stores = False
     a_ring = Ring.of(Cursor.A, bank(0), room, height * scores.depth)
     w_ring = Ring.of(Cursor.W, bank(1), room, sum(w_words))
@@ -144,12 +144,15 @@ def _plan(first: Group, second: Group, buffers: Buffers, timing: Timing) -> Kern
     values = keys._replace(offset=keys.offset + w_words[0])
 
     def some_rows(rows: Box) -> Code:
-        code = [*a_ring.turn(), *scores.load(scores.a, rows, scores.m + scores.k, a_ring.address)]
+        code = [
+            *a_ring.advance(),
+            *scores.load(scores.a, rows, scores.m + scores.k, a_ring.address),
+        ]
         scoring, shares = scores.code(rows, a_ring.address, keys, Address(bank(2)))
         return code + scoring + mixing.code(rows, shares, values, Address(bank(2) + room // 4))[0]
 
     def item(rows: Box) -> Code:
-        code = [*w_ring.turn(), *scores.load(scores.w, rows, scores.k + scores.n, keys)]
+        code = [*w_ring.advance(), *scores.load(scores.w, rows, scores.k + scores.n, keys)]
         code += mixing.load(mixing.w, rows, mixing.k + mixing.n, values)
         for start in scores.c:
             code += scores.load(start, rows, scores.n, Address(bank(3)))

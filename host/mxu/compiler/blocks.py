@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from mxu.compiler.scratchpad import LARGEST_BUFFER, initial_room, usable_words
-from mxu.compiler.space import Dims, Sizes, even, filled
-from mxu.compiler.transfers import Layout, Order, in_turn, laid_out, sliding
+from mxu.compiler.space import Dims, Sizes, even_extent, largest_tile
+from mxu.compiler.transfers import Layout, Order, laid_out, plain_order, sliding
 from mxu.spec.config import bus_words
 from mxu.spec.isa.instructions import LONGEST_SIDE
 from mxu.spec.isa.sizes import BURST_BEATS
@@ -16,6 +16,8 @@ from mxu.support.integers import ceil_div
 
 _MOST_GROUPS = 16
 _SMALLEST, _SMALLEST_ALONE = 4, 32  # Blocks are tried down to the largest, divided by this.
+_NARROWER, _SHORTER = 0.8, 0.75  # From one width, or one height, that is tried to the next.
+_DEPTHS_TRIED = 3  # Each is half of the one before.
 
 
 class Stationary(enum.Enum):
@@ -98,7 +100,7 @@ def step_depths(sizes: Sizes, most: int, rows: int) -> Sizes | None:
         inner = math.prod(sizes[n + 1 :])
         unit = rows // math.gcd(rows, inner)
         if most // inner >= min(unit, size) and not (n and size * inner % rows):
-            return (1,) * n + (even(size, most // inner, unit),) + sizes[n + 1 :]
+            return (1,) * n + (even_extent(size, most // inner, unit),) + sizes[n + 1 :]
     return None if sizes else ()
 
 
@@ -108,10 +110,10 @@ def candidates(p: Product, timing: Timing, *, pruned: bool = False) -> Iterator[
     widest = min(config.cols * config.accumulator_depth, LONGEST_SIDE, room // 2)
     if p.initial is not Initial.NONE:
         widest = min(widest, initial_room(config) // 2)
-    widths = _shrinking(p.of(p.n), widest, config.cols, 0.8)
+    widths = _shrinking(p.of(p.n), widest, config.cols, _NARROWER)
     if timing.memory_is_slow and math.prod(p.of(p.m)) < config.rows // 2:
         # The array has time to spare, so W's rows may as well fill whole beats of the bus.
-        widths += _shrinking(p.of(p.n), widest, BURST_BEATS * bus_words(config), 0.8)
+        widths += _shrinking(p.of(p.n), widest, BURST_BEATS * bus_words(config), _NARROWER)
     orders, batch = _orders(p), (1,) * (len(p.sizes) - len(p.m + p.n + p.k))
     results = min(math.prod(p.of(p.m + p.n)), p.y_room // p.y_words, widest)
     fewest = results // (_SMALLEST_ALONE if p.alone else _SMALLEST) if pruned else 1
@@ -119,7 +121,7 @@ def candidates(p: Product, timing: Timing, *, pruned: bool = False) -> Iterator[
         tallest = config.accumulator_depth // ceil_div(math.prod(wide), config.cols)
         for order in orders:
             for heights in _heights(p, order, timing):
-                for tall in _shrinking(heights, min(tallest, LONGEST_SIDE), 1, 0.75):
+                for tall in _shrinking(heights, min(tallest, LONGEST_SIDE), 1, _SHORTER):
                     if math.prod(tall + wide) >= fewest:
                         yield from _with_block(p, batch + tall + wide, order, timing)
 
@@ -136,12 +138,13 @@ def _heights(p: Product, order: Order, timing: Timing) -> Iterator[Sizes]:
 
 def _orders(p: Product) -> list[Order]:
     """The ways to lay A out: as a matrix, or with a convolution's windows sharing their numbers."""
-    orders, pairs = [in_turn(p.m + p.k)], sliding(p.sizes, p.a_strides, p.m, p.k)
+    orders, pairs = [plain_order(p.m + p.k)], sliding(p.sizes, p.a_strides, p.m, p.k)
     for count in range(1, len(pairs) + 1):
         pair_of = {dim: pair for pair in pairs[:count] for dim in pair}
         first = min(item for _, item in pairs[:count])
-        before = in_turn(tuple(dim for dim in p.k if dim < first))
-        for skipped in (p.k, p.m)[: 1 + (count < len(pairs))]:  # Where a pair does not stand.
+        before = plain_order(tuple(dim for dim in p.k if dim < first))
+        # A pair stands where its dimension of M would, or else where its dimension of K would.
+        for skipped in [p.k, p.m] if count < len(pairs) else [p.k]:
             dims = [dim for dim in p.m + p.k if (dim,) not in before]
             kept = (dim for dim in dims if dim not in pair_of or dim not in skipped)
             orders.append(before + tuple(pair_of.get(dim, (dim,)) for dim in kept))
@@ -149,6 +152,7 @@ def _orders(p: Product) -> list[Order]:
 
 
 def _with_block(p: Product, block: Sizes, order: Order, timing: Timing) -> Iterator[Blocks]:
+    """The choices that have this block of Y: what is stationary, and how deep a step is."""
     config, room = timing.config, usable_words(timing.config)
     height, width = math.prod(p.of(p.m, block)), math.prod(p.of(p.n, block))
     depths, half = p.of(p.k), min(room // 2, LARGEST_BUFFER)
@@ -177,9 +181,11 @@ def _with_block(p: Product, block: Sizes, order: Order, timing: Timing) -> Itera
     }
     for stationary in filter(stays.get, stays):
         most = min(LONGEST_SIDE, math.prod(depths))
-        most = min(most, run) if windows or stationary is not Stationary.A else most
-        most = min(most, half // width) if stationary is not Stationary.W else most
-        found = (step_depths(depths, most >> n, config.rows) for n in range(3))
+        if windows or stationary is not Stationary.A:
+            most = min(most, run)
+        if stationary is not Stationary.W:
+            most = min(most, half // width)
+        found = (step_depths(depths, most >> n, config.rows) for n in range(_DEPTHS_TRIED))
         for step in dict.fromkeys(block + x for x in found if x is not None):
             a = block + a_depths if a_depths else step
             a = everything if stationary is Stationary.A else a
@@ -213,13 +219,14 @@ def _leaving(p: Product, block: Sizes, grouped: Dims, timing: Timing) -> tuple[i
         return width, 2
     if p.by_rows or fit < timing.config.cols or width > block[p.n[-1]]:
         return None
-    return even(width, fit, timing.config.cols), 2
+    return even_extent(width, fit, timing.config.cols), 2
 
 
 def _shrinking(sizes: Sizes, most: int, step: int, ratio: float) -> list[Sizes]:
-    found = [filled(sizes, most, step)]
+    """Tiles of `sizes`, from one of `most` points down, each about `ratio` times the last."""
+    found = [largest_tile(sizes, most, step)]
     while (most := int(math.prod(found[-1]) * ratio)) >= 1:
-        found.append(filled(sizes, most, step))
+        found.append(largest_tile(sizes, most, step))
         if most <= step:
             break
     return found

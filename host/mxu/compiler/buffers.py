@@ -59,7 +59,7 @@ class Buffers:
     def home(self, node: Node) -> tuple[Node, Offset, Axis]:
         """Where a computed node is stored."""
         if node not in self.pieces:
-            return node, 0, node.shaped(node.size).factors
+            return node, 0, node.flat.factors
         whole, offset, factors = self.pieces[node]
         moves = whole.op is Kind.UPDATE and whole.operands[1].node is node
         return whole, offset + (self._moved(whole) if moves else 0), factors
@@ -89,7 +89,10 @@ class Buffers:
         return settled
 
     def ends_of_turn(self, loop: Node) -> list[Group]:
-        """The copies that bring each value round. One may be read from where another goes."""
+        """The copies that hand each value on to the next turn.
+
+        A value that lies where another is to go is first copied to a spare buffer.
+        """
         counter, early, late = loop.operands[0].node, [], []
         buffers = [self.locate(carry.carried)[0] for carry in carries_of(loop)]
         for buffer, (carried, _, following) in zip(buffers, carries_of(loop), strict=True):
@@ -121,7 +124,7 @@ class Buffers:
         return owned and self.scopes[node] is scope and all(time_of(x) < now for x in users)
 
     def _copy(self, source: Node, target: Node, scope: Node | None) -> Group:
-        whole = source.shaped(source.size)
+        whole = source.flat
         copy = Node(Kind.COPY, source.size, (whole,), target.dtype, layer=target.layer)
         self.pieces[copy], self.scopes[copy] = (target, 0, whole.factors), scope
         return Group(copy.size, (copy,))

@@ -9,16 +9,16 @@ from typing import NamedTuple
 from mxu.compiler.buffers import Buffers
 from mxu.compiler.fusion import Group
 from mxu.compiler.space import Access, Dims, Sizes, strides_along
-from mxu.compiler.transfers import Order, in_turn, sliding
+from mxu.compiler.transfers import Order, plain_order, sliding
 from mxu.ir.affine import Offset, least, terms_of
 from mxu.ir.evaluate import VECTOR_OPERATIONS, numbers
-from mxu.ir.layout import Axis, Factor, length
+from mxu.ir.layout import Axis, Factor, length, varies
 from mxu.ir.tensor import Kind, Node, Tensor
 from mxu.spec.formats import fp32_bits
 from mxu.spec.isa.instructions import Operation
 
 
-class Shape(enum.Enum):
+class TileShape(enum.Enum):
     """How many numbers a value has in a tile."""
 
     FULL = enum.auto()
@@ -28,7 +28,7 @@ class Shape(enum.Enum):
     IMMEDIATE = enum.auto()
 
 
-class Window(NamedTuple):
+class WindowLoad(NamedTuple):
     """Shifted views of one node, such as a pool's. Their items are more dimensions of `access`."""
 
     access: Access
@@ -41,11 +41,16 @@ class Window(NamedTuple):
 class Value:
     """`bits` are an immediate's. One of the views of a `window` is at `item` in it."""
 
-    shape: Shape
+    shape: TileShape
     bf16: bool
     bits: int = 0
-    window: Window | None = None
+    window: WindowLoad | None = None
     item: Sizes = ()
+
+    @property
+    def words(self) -> int:
+        """In each number."""
+        return 1 if self.bf16 else 2
 
 
 class VectorPass(NamedTuple):
@@ -101,7 +106,12 @@ class Chain:
                 self._store(self.access(*buffers.home(node)), value, node.layer)
         self.loads = list(self._loads.values())
         self.reads = [load.access for load in self.loads]
-        self.windows: list[Window] = []
+        self.windows: list[WindowLoad] = []
+
+    @property
+    def product_words(self) -> int:
+        """In each number that the array leaves in Y."""
+        return self.product.words if self.product else 2
 
     @property
     def transposes(self) -> bool:
@@ -110,8 +120,8 @@ class Chain:
     @property
     def passes(self) -> int:
         """How often the vector unit goes over the whole tile."""
-        full = (x for x in self.steps if any(v.shape is Shape.FULL for v in (x.y, *x.operands)))
-        return sum(1 + (step.operation is Operation.ROW_SUM) for step in full)
+        full = (x for x in self.steps if any(v.shape is TileShape.FULL for v in (x.y, *x.operands)))
+        return sum(2 if step.operation is Operation.ROW_SUM else 1 for step in full)
 
     def access(self, node: Node, offset: Offset, axis: Axis) -> Access:
         """An axis that is shorter than the group has one number a row."""
@@ -125,13 +135,13 @@ class Chain:
         alike = defaultdict(list)
         for load in self.loads:
             (buffer, offset, strides), value = load[:2]
-            if value.shape is Shape.FULL and value not in stored and not terms_of(offset):
+            if value.shape is TileShape.FULL and value not in stored and not terms_of(offset):
                 alike[buffer, strides].append(load)
         self.windows = [window for loads in alike.values() if (window := self._window(loads))]
         self.loads = [load for load in self.loads if not load.value.window]
         return bool(self.windows)
 
-    def _window(self, loads: list[Move]) -> Window | None:
+    def _window(self, loads: list[Move]) -> WindowLoad | None:
         loads = sorted(loads, key=lambda load: least(load.access.offset))
         first, known = loads[0].access, len(self.sizes)
         items = _grid([least(load.access.offset) for load in loads])
@@ -142,13 +152,13 @@ class Chain:
         tile, more = self.rows + self.cols, tuple(range(known, len(sizes)))
         if not (pairs := sliding(sizes, strides, tile, more)):
             return None
-        single = in_turn(tuple(dim for dim in tile + more if not any(dim in p for p in pairs)))
+        single = plain_order(tuple(dim for dim in tile + more if not any(dim in p for p in pairs)))
         # The columns stay innermost, and the rest go as they lie in memory.
         order = sorted(
             [*pairs, *single],
             key=lambda dims: (self.cols[0] in dims, -min(strides[dim] for dim in dims)),
         )
-        window = Window(
+        window = WindowLoad(
             first._replace(strides=strides), sizes[known:], tuple(order), loads[0].layer
         )
         for n, load in enumerate(loads):
@@ -157,7 +167,7 @@ class Chain:
         return window
 
     def _compute(self, node: Node, bf16: bool) -> Value:
-        y = Value(Shape.FULL if node.size == self._size else Shape.PER_ROW, bf16)
+        y = Value(TileShape.FULL if node.size == self._size else TileShape.PER_ROW, bf16)
         if node.op is Kind.MATMUL:
             self.product = y
             return y
@@ -179,34 +189,37 @@ class Chain:
         if x.node in self._values:
             return self._values[x.node]
         if not loaded and (bits := immediate_of(x)) is not None:
-            return Value(Shape.IMMEDIATE, False, bits)
+            return Value(TileShape.IMMEDIATE, False, bits)
         access = self.access(x.node, x.offset, x.factors)
         down, across = (any(access.strides[n] for n in dims) for dims in (self.rows, self.cols))
         if across:
-            shape = Shape.FULL if down or not self.rows else Shape.PER_COL
+            shape = TileShape.FULL if down or not self.rows else TileShape.PER_COL
         else:
-            shape = Shape.PER_ROW if down else Shape.ONE
+            shape = TileShape.PER_ROW if down else TileShape.ONE
         load = Move(access, Value(shape, x.node.bf16), self._order(shape), layer)
         return self._loads.setdefault(access, load).value
 
     def _store(self, access: Access, value: Value, layer: str) -> None:
         """The transposer turns a tile whose rows lie side by side in memory. It takes only bf16."""
         order, strides = self._order(value.shape), access.strides
-        full = value.bf16 and value.shape is Shape.FULL and self.rows and self.cols
+        full = value.bf16 and value.shape is TileShape.FULL and self.rows and self.cols
         if full and strides[self.rows[-1]] == 1 != strides[self.cols[-1]]:
-            turned, order = Value(Shape.FULL, True), in_turn(self.cols + self.rows)
+            turned, order = Value(TileShape.FULL, True), plain_order(self.cols + self.rows)
             self.steps.append(VectorPass(None, turned, (value,), layer))
             value = turned
         self.stores.append(Move(access, value, order, layer))
 
-    def _order(self, shape: Shape) -> Order:
-        tall, wide = shape in (Shape.FULL, Shape.PER_ROW), shape in (Shape.FULL, Shape.PER_COL)
-        return in_turn((self.rows if tall else ()) + (self.cols if wide else ()))
+    def _order(self, shape: TileShape) -> Order:
+        tall, wide = (
+            shape in (TileShape.FULL, TileShape.PER_ROW),
+            shape in (TileShape.FULL, TileShape.PER_COL),
+        )
+        return plain_order((self.rows if tall else ()) + (self.cols if wide else ()))
 
 
 def immediate_of(x: Tensor) -> int | None:
     """The fp32 bits of a constant that is one number everywhere."""
-    if x.node.op is not Kind.CONSTANT or not x.size or any(f.stride for f in x.factors):
+    if x.node.op is not Kind.CONSTANT or not x.size or varies(x.factors):
         return None
     return int(fp32_bits(numbers(x.node, x.node.value[x.offset :][:1]))[0])
 

@@ -57,7 +57,7 @@ class DataIndex(Index):
 
 
 @dataclass(eq=False)
-class Turn(Index):
+class RingIndex(Index):
     """(The core's coordinate along `axis` + `turn`) mod `count`. It is filled in on linking."""
 
     axis: int
@@ -71,7 +71,7 @@ class Indexing(NamedTuple):
     registers: int
 
 
-class Ending(NamedTuple):
+class DataExit(NamedTuple):
     """The number of a loop's last turn, which has just been loaded to `address`.
 
     `zeroing` writes 0 there after the loop, for a `get` whose only use is that it waits for all.
@@ -82,7 +82,7 @@ class Ending(NamedTuple):
     zeroing: Op
 
 
-class Loop(NamedTuple):
+class ForLoop(NamedTuple):
     """A loop of one turn only groups its body: a tile, which leaves nothing in the scratchpad.
 
     With `indexing`, it is a kernel whose addresses depend on data. With an `ending`, data says how
@@ -93,10 +93,10 @@ class Loop(NamedTuple):
     body: "Code"
     work: Work
     indexing: Indexing | None = None
-    ending: Ending | None = None
+    ending: DataExit | None = None
 
 
-Item = Op | Loop | Set
+Item = Op | ForLoop | Set
 Code = list[Item]
 
 
@@ -125,8 +125,8 @@ def work_of(code: Iterable[Item]) -> Work:
     return Work(*map(sum, zip(*(x.work for x in code if not isinstance(x, Set)), strict=True)))
 
 
-def looped(counter: Index, body: Code) -> Loop:
-    return Loop(counter, body, Work(*(counter.count * each for each in work_of(body))))
+def looped(counter: Index, body: Code) -> ForLoop:
+    return ForLoop(counter, body, Work(*(counter.count * each for each in work_of(body))))
 
 
 def repeated(count: int, body: Callable[[Offset], Code]) -> Code:
@@ -137,7 +137,7 @@ def repeated(count: int, body: Callable[[Offset], Code]) -> Code:
     return [looped(counter, body(counter.value))]
 
 
-def turns(loop: Loop, first: Offset, count: int) -> Code:
+def turns(loop: ForLoop, first: Offset, count: int) -> Code:
     """Some consecutive turns of a loop."""
     if count == loop.counter.count > 1:
         return [loop]
@@ -147,7 +147,7 @@ def turns(loop: Loop, first: Offset, count: int) -> Code:
 def with_values(code: Code, values: Mapping[Index, Offset]) -> Code:
     changed: Code = []
     for item in code:
-        if isinstance(item, Loop):
+        if isinstance(item, ForLoop):
             item = item._replace(body=with_values(item.body, values))
         elif isinstance(item, Op) and item.offsets:
             offsets = {name: substituted(x, values) for name, x in item.offsets.items()}
@@ -158,7 +158,7 @@ def with_values(code: Code, values: Mapping[Index, Offset]) -> Code:
 
 def leaves(code: Code) -> Iterator[Op | Set]:
     for item in code:
-        if isinstance(item, Loop):
+        if isinstance(item, ForLoop):
             yield from leaves(item.body)
         else:
             yield item

@@ -10,9 +10,9 @@ from mxu.compiler.interleave import interleaved
 from mxu.compiler.kernel import PartCode
 from mxu.compiler.prefetch import prefetched
 from mxu.compiler.scratchpad import Cursor, Ring, usable_words
-from mxu.compiler.space import Access, Box, Extents, listed, tiled, tiled_with_ends
+from mxu.compiler.space import Access, Box, Extents, tiled, tiled_with_ends, tiles_of
 from mxu.compiler.tiles import Tiler
-from mxu.compiler.transfers import Order, in_turn, laid_out, transfer
+from mxu.compiler.transfers import Order, laid_out, plain_order, transfer
 from mxu.ir.affine import Offset, least
 from mxu.spec.isa.instructions import Address, Finish, Load, Matmul, Set, Start, bank
 from mxu.spec.isa.sizes import QUEUE_DEPTH
@@ -49,7 +49,7 @@ class Contraction:
         self._a, self._w = operands[:2]
         self._c = None if product.initial is Initial.NONE else operands[2]
         self._c_is_matrix = product.initial is Initial.MATRIX
-        self._w_order = in_turn(product.k + product.n)
+        self._w_order = plain_order(product.k + product.n)
         self.reads = operands + tiler.chain.reads
         self.writes = [store.access for store in tiler.chain.stores]
         self.vector_cycles = product.vector_cycles * math.prod(tiler.chain.sizes)
@@ -76,10 +76,11 @@ class Contraction:
         again = self._blocks.stationary is not Stationary.Y and self._timing.memory_is_slow
         cuts, sizes = [], self._p.sizes
         for loops in [self._outer] if again else [self._outer, self._inner]:
-            cuttable = ((dim, extent) for dim, extent in loops if sizes[dim] > extent)
-            for dim, extent in list(cuttable)[:1]:
-                cuts.append((dim, extent * ceil_div(sizes[dim], extent * most)))
-        return listed(self._whole, cuts)
+            for dim, extent in loops:  # The outermost that has more than one block is cut.
+                if sizes[dim] > extent:
+                    cuts.append((dim, extent * ceil_div(sizes[dim], extent * most)))
+                    break
+        return tiles_of(self._whole, cuts)
 
     def code(self, box: Box) -> PartCode:
         body, last = self._loops(box, [*self._outer, *self._inner], None)
@@ -117,7 +118,7 @@ class Contraction:
         blocks, timing, slices = self._blocks, self._timing, [Box.whole(box.sizes)]
         if blocks.slice_width:
             widths = [(dim, blocks.slice_width) for dim in self._p.n[-1:]]
-            slices = listed(slices[0], [(dim, 1) for dim in blocks.grouped] + widths)
+            slices = tiles_of(slices[0], [(dim, 1) for dim in blocks.grouped] + widths)
         code, endings = self._along_k(box, slices)
         if timing.memory_is_slow and box.volume(blocks.grouped) >= QUEUE_DEPTH:
             code = prefetched(code, [self._a_ring, self._w_ring])
@@ -152,7 +153,10 @@ class Contraction:
                 for n, piece in enumerate(slices if sliced else [Box.whole(block.sizes)]):
                     # C shares Y's cursor, which must turn just once between two slices.
                     turns = n > 0 or (step.first if self._c else step.last)
-                    matmuls = [*(self._y_ring.turn() if turns else []), *self._matmuls(step, piece)]
+                    matmuls = [
+                        *(self._y_ring.advance() if turns else []),
+                        *self._matmuls(step, piece),
+                    ]
                     if step.last:
                         endings.append(matmuls)
                     else:
@@ -182,23 +186,28 @@ class Contraction:
 
         code = Code()
         fields: dict[str, Any] = {
-            **{"m": m, "k": step.part.volume(p.k), "n": n},
-            **{"a": self._a_ring.address, "w": self._w_ring.address, "w_stride": width},
+            "m": m,
+            "k": step.part.volume(p.k),
+            "n": n,
+            "a": self._a_ring.address,
+            "w": self._w_ring.address,
+            "w_stride": width,
             "a_stride": next((a_strides[d] for d in together[::-1] if piece.sizes[d] > 1), 0),
             "start": Start.NOTHING if step.first else Start.ACCUMULATOR,
             "finish": Finish.ACCUMULATOR,
         }
         if step.first and self._c:
             c = self._y_ring._replace(start=bank(3)).address
-            fields |= {"start": Start.INITIAL, "c": c, "c_stride": 2 * n * self._c_is_matrix}
-            box, order = block.holding(piece), in_turn(p.m * self._c_is_matrix + p.n)
+            c_stride, c_dims = (2 * n, p.m + p.n) if self._c_is_matrix else (0, p.n)
+            fields |= {"start": Start.INITIAL, "c": c, "c_stride": c_stride}
+            box, order = block.holding(piece), plain_order(c_dims)
             code += transfer(Load, self._c, box, order, (c, 0), self._layer, self._timing)
         if step.last:
             finish = Finish.FP32 if p.y_words == 2 else Finish.BF16
             fields |= {"finish": finish, "y": self._y_ring.address, "y_stride": p.y_words * n}
 
-        numbering = laid_out(block.sizes, p.a_strides, in_turn(blocks.grouped)).strides
-        for within, group in enumerate(listed(piece, [(dim, 1) for dim in blocks.grouped])):
+        numbering = laid_out(block.sizes, p.a_strides, plain_order(blocks.grouped)).strides
+        for within, group in enumerate(tiles_of(piece, [(dim, 1) for dim in blocks.grouped])):
             a_offset = group.distance(a_strides) + step.part.distance(a_strides)
             offsets = {"a": a_offset, "w": w_offset}
             offsets |= {x: within * m * fields[f"{x}_stride"] for x in "cy" if x in fields}
@@ -216,14 +225,12 @@ class Contraction:
 
     def _load(self, x: Access, ring: Ring, box: Box, order: Order) -> Code:
         moves = transfer(Load, x, box, order, (ring.address, 0), self._layer, self._timing)
-        return [*ring.turn(), *moves]
+        return [*ring.advance(), *moves]
 
     def _epilogue(self, piece: Box | None) -> Code:
         if piece is None:
             return []
-        tiler, known = self._tiler, len(self._tiler.chain.sizes)
-        box = Box(piece.starts[:known], piece.sizes[:known])
-        plan = tiler.plan(box.sizes)
-        assert plan is not None
+        rank = len(self._tiler.chain.sizes)  # K is not among its dimensions.
+        box = Box(piece.starts[:rank], piece.sizes[:rank])
         ring = self._y_ring._replace(cursor=Cursor.FINISHED_Y) if self._pipelined else self._y_ring
-        return tiler.setup(box, plan) + tiler.tiles(box, plan, ring.address)
+        return self._tiler.epilogue(box, ring.address)

@@ -1,11 +1,11 @@
 """Writing a program's lines as the core's instructions."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import lru_cache
 
 from mxu.compiler.code import Op
-from mxu.compiler.registers import Line, Lines, Read, Repeat
-from mxu.ir.tensor import Node
+from mxu.compiler.placement import Places
+from mxu.compiler.registers import IndexRead, Line, Lines, Repeat
 from mxu.spec.isa.encoding import encode, fields_of
 from mxu.spec.isa.instructions import (
     INSTRUCTION_BYTES,
@@ -21,10 +21,8 @@ from mxu.spec.isa.instructions import (
 )
 from mxu.spec.isa.ordering import with_waits
 
-Places = Mapping[Node, tuple[int, int]]
 
-
-def emit(lines: Lines, places: Places) -> tuple[bytes, list[Op | Read | None]]:
+def emit(lines: Lines, places: Places) -> tuple[bytes, list[Op | IndexRead | None]]:
     """The code, and what is behind each instruction that works for some layer."""
     words = [*_words(lines, places), (_word(End()), None)]
     version = max((source.instruction.since for _, source in words if source), default=1)
@@ -33,21 +31,15 @@ def emit(lines: Lines, places: Places) -> tuple[bytes, list[Op | Read | None]]:
     return code, [source for _, source in words]
 
 
-def _words(lines: Lines, places: Places) -> Iterator[tuple[int, Op | Read | None]]:
+def _words(lines: Lines, places: Places) -> Iterator[tuple[int, Op | IndexRead | None]]:
     for line in lines:
         if isinstance(line, Set):
             yield _word(line), None
-        elif isinstance(line, Read):
+        elif isinstance(line, IndexRead):
             yield _word(line.instruction), line
         elif isinstance(line, Repeat):
-            yield (
-                _word(
-                    Loop(count=1, register=line.register)
-                    if line.register
-                    else Loop(count=line.turns)
-                ),
-                None,
-            )
+            count = 1 if line.register else line.turns  # The core adds the register to it.
+            yield _word(Loop(count=count, register=line.register)), None
             yield from _words(line.body, places)
             yield _word(Next()), None
         else:
@@ -63,7 +55,7 @@ def _finished(line: Line, places: Places) -> int:
             (more, register), bits = line.addresses[field.name], field.bits - REGISTER_BITS
             start = getattr(op.instruction, field.name).offset
             if op.buffer and field.name == "memory":
-                start += places[op.buffer][1] * (2 if op.buffer.in_bytes else 1)
+                start += places[op.buffer].address * (2 if op.buffer.in_bytes else 1)
             word &= ~((1 << field.bits) - 1 << field.offset)
             word |= (register << bits | (start + more) % (1 << bits)) << field.offset
     return word

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from mxu.compiler.buffers import Buffers
 from mxu.compiler.code import (
     Code,
+    DataExit,
     DataIndex,
-    Ending,
+    ForLoop,
     Indexing,
-    Loop,
     Op,
     looped,
     operation,
@@ -40,9 +40,9 @@ def repetition(counter: Node, body: Sequence[Kernel], buffers: Buffers, timing: 
         return _enclosing([looped(index, code)] if code else [], body)
     last, address = DataIndex(index.count, source, counter.layer), Address()
     zeroing = Vector(operation=Operation.COPY, y=address, a_spread=Spread.IMMEDIATE, cols=1)
-    ending = Ending(last, address, operation(zeroing, {}, counter.layer, timing))
+    ending = DataExit(last, address, operation(zeroing, {}, counter.layer, timing))
     load = _fetching(last, address, buffers, timing)
-    loop = Loop(index, code, work_of(code), ending=ending)
+    loop = ForLoop(index, code, work_of(code), ending=ending)
     return _enclosing([load, loop], body, [buffers.locate(source.node)[0]])
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mxu.compiler.blocks import Blocks, Product, Stationary, candidates
 from mxu.compiler.scratchpad import usable_words
 from mxu.compiler.space import Sizes
-from mxu.compiler.transfers import Order, in_turn, laid_out
+from mxu.compiler.transfers import Order, laid_out, plain_order
 from mxu.spec.config import bus_words
 from mxu.spec.isa.sizes import ACCESSES_PER_FP32_ROW, matrix_latency
 from mxu.spec.timing.costs import Timing
@@ -52,7 +52,8 @@ def _shapes(sizes: Sizes, extents: Sizes) -> list[tuple[int, int]]:
     """The volume and the count of the whole tiles, and of the ragged ones."""
     shapes = [(1, 1)]
     for size, extent in zip(sizes, extents, strict=True):
-        pieces = [(extent, size // extent), (size % extent, 1)][: 1 + bool(size % extent)]
+        whole, rest = divmod(size, extent)
+        pieces = [(extent, whole), (rest, 1)] if rest else [(extent, whole)]
         shapes = [(volume * x, count * n) for volume, count in shapes for x, n in pieces]
     return shapes
 
@@ -63,7 +64,7 @@ def _moving(
 ) -> tuple[float, int]:
     """The bus's cycles for a block, and its numbers."""
     runs, _, size = laid_out(sizes, strides, order)
-    starts = [runs[0].size, *(run.far for run in runs[1:])]
+    starts = [runs[0].size, *(run.memory_stride for run in runs[1:])]
     beat = bus_words(timing.config) * (2 if in_bytes else 1)
     aligned = not any(words * start % beat for start in starts)
     burst = timing.burst(words * runs[0].size, aligned=aligned, in_bytes=in_bytes)
@@ -72,6 +73,7 @@ def _moving(
 
 def _cost(p: Product, blocks: Blocks, timing: Timing) -> float:
     """In cycles: mostly the busiest resource's, and those at either end."""
+    # The array's cycles, and how many blocks there are down M, across N and along K.
     config, step, room = timing.config, blocks.step, usable_words(timing.config)
     m, n, k = (math.prod(p.of(dims)) for dims in (p.m, p.n, p.k))
     height, width, depth = (math.prod(p.of(dims, step)) for dims in (p.m, p.n, p.k))
@@ -84,14 +86,15 @@ def _cost(p: Product, blocks: Blocks, timing: Timing) -> float:
     across, along = (sum(count for _, count in shapes) for shapes in (wide, deep))
     tiles = down * across
 
+    # The bus's cycles. An operand that is not stationary is loaded again for each block.
     a_load, a_size = _moving(blocks.a, p.a_strides, blocks.a_order, 1, p.a_in_bytes, timing)
-    w_load, w_size = _moving(blocks.w, p.w_strides, in_turn(p.k + p.n), 1, p.w_in_bytes, timing)
+    w_load, w_size = _moving(blocks.w, p.w_strides, plain_order(p.k + p.n), 1, p.w_in_bytes, timing)
     a_loading = a_load * m * k / math.prod(p.of(p.m + p.k, blocks.a))
     w_loading = w_load * n * k / w_size
     a_loading *= 1 if blocks.stationary is Stationary.A else across
     w_loading *= 1 if blocks.stationary is Stationary.W else down
     leaving = list(step)
-    for dim in blocks.grouped * bool(blocks.slice_width):
+    for dim in blocks.grouped if blocks.slice_width else ():
         leaving[dim] = 1
     if 0 < blocks.slice_width < width:
         leaving[p.n[-1]] = blocks.slice_width
@@ -100,6 +103,7 @@ def _cost(p: Product, blocks: Blocks, timing: Timing) -> float:
         y_store * m * n / y_size * words / p.y_words for words in (p.stored_words, p.loaded_words)
     )
     loading = a_loading + w_loading + residuals
+    # The vector unit's cycles, and the sequencer's.
     vector = p.vector_cycles * (m * n + _BLOCK_CYCLES * config.lanes * m * n / y_size / 2)
     matmuls = tiles * math.prod(p.of(blocks.grouped, step))
     sequencing = along * (_STEP_CYCLES * tiles + _MATMUL_CYCLES * matmuls)
@@ -116,6 +120,7 @@ def _cost(p: Product, blocks: Blocks, timing: Timing) -> float:
         loading, draining = loading + storing, max(vector, storing + residuals)
     first, last = (a_load + w_load) / batch, (writing + draining) * y_size / (m * n) / batch
     ringed = (computing + a_loading + w_loading + handing_over) / _AT_WORK[slots]
+    # What may be the limit, each with the cycles before it can start and after it has ended.
     resources = [
         (computing + waiting, first + last),
         (loading, last_step / tiles / batch + last),
@@ -134,8 +139,9 @@ def _cost(p: Product, blocks: Blocks, timing: Timing) -> float:
     weights = _ALONE if p.alone else _AMONG_OTHERS
     busiest = max(busy + ends * weights.ends for busy, ends in resources)
     busiest *= _SLICING_COST if blocks.slice_width else 1
-    busiest *= weights.few_buffers ** ((slots < 4) + (blocks.y_slots == 1 and p.loaded_words > 0))
+    short_rings = (slots < 4) + (blocks.y_slots == 1 and p.loaded_words > 0)
+    busiest *= weights.few_buffers**short_rings
     # A map on whole rows, such as a layer norm, starts early if a half of them is done first.
-    delay = _DELAY_WEIGHT * computing * p.feeds_maps * (down * batch in (1, 3))
+    delay = _DELAY_WEIGHT * computing if p.feeds_maps and down * batch in (1, 3) else 0
     traffic = loading * (_SLOW_TRAFFIC_WEIGHT if timing.memory_is_slow else weights.traffic)
     return busiest + delay + traffic + weights.sequencing * sequencing

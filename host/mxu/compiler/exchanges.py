@@ -13,11 +13,11 @@ from itertools import count, pairwise, zip_longest
 from typing import NamedTuple
 
 from mxu.compiler.buffers import Buffers
-from mxu.compiler.code import Code, Op, Turn, Work, looped, operation, repeated, work_of
+from mxu.compiler.code import Code, Op, RingIndex, Work, looped, operation, repeated, work_of
 from mxu.compiler.fusion import Group, computes
 from mxu.compiler.kernel import PartCode
 from mxu.compiler.scratchpad import cell_words, usable_words
-from mxu.compiler.space import Access, Box, listed
+from mxu.compiler.space import Access, Box, tiles_of
 from mxu.ir.affine import Index, Offset
 from mxu.ir.evaluate import VECTOR_OPERATIONS
 from mxu.ir.routes import Block, Route
@@ -30,9 +30,9 @@ from mxu.support.errors import InputError
 from mxu.support.integers import ceil_div
 
 _MESSAGE_FLITS = BUFFER_FLITS
-_LANES = 2  # Messages of one route that are under way at once.
-_HOPS = 16  # Of a lane in a round. The links idle a little between rounds.
-_BUFFERS = _LANES + 1  # Of one route on each side: for what travels, and for what is added.
+_IN_FLIGHT = 2  # Messages of one route that are under way at once.
+_HOPS = 16  # That each of those takes in a round. The links idle a little between rounds.
+_BUFFERS = _IN_FLIGHT + 1  # Of one route on each side: for what travels, and for what is added.
 
 
 class _Stream(NamedTuple):
@@ -65,7 +65,7 @@ class Exchanges:
 
     def parts(self, most: int) -> list[Box]:
         dim = 0 if self._whole.sizes[0] > 1 else 1
-        return listed(self._whole, [(dim, ceil_div(self._whole.sizes[dim], most))])
+        return tiles_of(self._whole, [(dim, ceil_div(self._whole.sizes[dim], most))])
 
     def code(self, box: Box) -> PartCode:
         (first_part, start), (parts, rounds) = box
@@ -85,17 +85,17 @@ class Exchanges:
         """One so much `later` than round `like`, in which each route has as much to move."""
         free = {x: (deque(x.travelling), deque(x.own)) for x in self._streams}
         lanes = [
-            self._lane(x, lane, x.route.length - like * x.round, (part, like + later), *free[x])
-            for lane in range(_LANES)
+            self._messages(x, slot, x.route.length - like * x.round, (part, like + later), *free[x])
+            for slot in range(_IN_FLIGHT)
             for x in self._streams
         ]
         body = [op for steps in zip_longest(*lanes, fillvalue=[]) for step in steps for op in step]
         return [looped(Index(1), body)]
 
-    def _lane(
+    def _messages(
         self,
         stream: _Stream,
-        lane: int,
+        slot: int,
         left: int,
         when: tuple[Offset, Offset],
         travelling: deque[int],
@@ -103,7 +103,7 @@ class Exchanges:
     ) -> Iterator[Code]:
         """One message after another through all its hops, cut after each send and its receive."""
         node, code = stream.node, Code()
-        for start in range(0, min(left, stream.round), stream.message)[lane::_LANES]:
+        for start in range(0, min(left, stream.round), stream.message)[slot::_IN_FLIGHT]:
             size, arriving = min(stream.message, left - start), None
             move = partial(self._transfer, stream, Box((*when, start), (1, 1, size)))
             for hop in stream.route.hops:
@@ -148,9 +148,9 @@ class Exchanges:
 
     def _access(self, kind: type[Load | Store], stream: _Stream, block: Block) -> Access:
         node, exchange = stream.node, stream.node.value
-        x = node.operands[0] if kind is Load else node.shaped(node.size)
+        x = node.operands[0] if kind is Load else node.flat
         buffer, start = self._buffers.locate(x.node)
-        turn = Turn(exchange.shape[block.axis], block.axis, block.turn)
+        turn = RingIndex(exchange.shape[block.axis], block.axis, block.turn)
         offset = start + x.offset + block.start + turn.value * block.stride
         return Access(buffer, offset, (x.size // exchange.batch, stream.round, 1))
 
@@ -205,9 +205,9 @@ def _streams(nodes: Sequence[Node], timing: Timing, *, shares: bool) -> list[_St
             "at once; use a larger one"
         )
     longest = max(node.words * route.length for node, route in routes)
-    messages = _LANES * ceil_div(longest, _LANES * room)
+    messages = _IN_FLIGHT * ceil_div(longest, _IN_FLIGHT * room)
     hops = 1 if shares else _HOPS  # Only whole rounds can go beside a product.
-    in_round = _LANES * ceil_div(hops, max(len(route.hops) for _, route in routes))
+    in_round = _IN_FLIGHT * ceil_div(hops, max(len(route.hops) for _, route in routes))
     free = {n: count(bank(n) + first, room) for n in banks}
     streams = []
     for n, (node, route) in enumerate(routes):

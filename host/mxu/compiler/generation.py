@@ -18,7 +18,7 @@ from mxu.ir.tensor import Kind, Node
 from mxu.spec.config import BANKS
 from mxu.spec.timing.costs import Timing
 from mxu.support.errors import InputError
-from mxu.support.integers import ceil_div
+from mxu.support.integers import ceil_div, next_power_of_two
 
 
 def generate(nodes: Sequence[Node], buffers: Buffers, timing: Timing) -> Code:
@@ -31,19 +31,16 @@ def generate(nodes: Sequence[Node], buffers: Buffers, timing: Timing) -> Code:
             bodies[buffers.scopes[last]].append(group)
 
     def kernels(body: Sequence[Group]) -> Iterator[Kernel]:
-        cycles = (x.size * len(x.members) / timing.config.lanes * (not x.product) for x in body)
-        long = [each >= LONG_MAP_CYCLES for each in cycles]
-        unshared = len({group.product is None for group in body}) == 1
-        pairs = {
-            group: kernel if group is second else None
-            for first, second, plan in attention_in(body, buffers, timing)
-            if (kernel := indexed(plan, buffers, timing))
-            for group in (first, second)
-        }
+        long = [_is_long_map(group, timing) for group in body]
+        unshared = len({group.product is None for group in body}) == 1  # Only maps, or no maps.
+        attention: dict[Group, list[Kernel]] = {}  # The second of a pair has the kernel for both.
+        for first, second, plan in attention_in(body, buffers, timing):
+            if kernel := indexed(plan, buffers, timing):
+                attention[first], attention[second] = [], [kernel]
         exchanges = side_by_side(body, buffers)
         for n, group in enumerate(body):
-            if group in pairs:
-                yield from filter(None, [pairs[group]])
+            if group in attention:
+                yield from attention[group]
             elif group.members[0].op is Kind.EXCHANGE:
                 if nodes := exchanges.get(group):
                     yield Exchanges(nodes, buffers, timing, shares=not unshared)
@@ -74,10 +71,15 @@ def generate(nodes: Sequence[Node], buffers: Buffers, timing: Timing) -> Code:
             kib = ceil_div(BANKS * 2 * rows.node.words * rows.shape[1], 1024)
             raise InputError(
                 f"a row of {group.cols:,} numbers does not fit a scratchpad of "
-                f"{timing.config.scratchpad_kib} KiB; it needs {1 << (kib - 1).bit_length()} KiB"
+                f"{timing.config.scratchpad_kib} KiB; it needs {next_power_of_two(kib)} KiB"
             )
         for half in group.members[:middle], group.members[middle:]:
             for smaller in fuse(half, buffers.uses, buffers.pieces, buffers.scopes, timing):
                 yield from planned(smaller, unshared, False, feeds_maps)
 
     return schedule([*kernels(bodies[None])], timing)
+
+
+def _is_long_map(group: Group, timing: Timing) -> bool:
+    cycles = group.size * len(group.members) / timing.config.lanes
+    return not group.product and cycles >= LONG_MAP_CYCLES

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from itertools import accumulate
 from typing import TypeGuard
 
-from mxu.compiler.code import Code, Item, Loop, Op, Work, leaves, repeated, turns, work_of
+from mxu.compiler.code import Code, ForLoop, Item, Op, Work, leaves, repeated, turns, work_of
 from mxu.spec.isa.instructions import Send, Set
 from mxu.spec.timing.costs import Timing
 
@@ -18,7 +18,8 @@ _MATMULS_AT_ONCE = 2
 _VECTORS_AT_ONCE = 5
 _NEGLIGIBLE = 0.02  # Of a merge. Smaller pieces just follow one another, which bounds the code.
 _MOST_COPIES = 4
-_HASTE = 1.5  # Light work is spread over so many times its own length, and no further.
+_TRANSFER_DISCOUNT = 16  # So many cycles of a map's loads and stores weigh as one of its computing.
+_STRETCH = 1.5  # Light work is spread over so many times its own length, and no further.
 
 
 def array_weight(work: Work) -> float:
@@ -26,7 +27,7 @@ def array_weight(work: Work) -> float:
 
 
 def vector_weight(work: Work) -> float:
-    return work.vector + (work.load + work.store) / 16 + work.link
+    return work.vector + (work.load + work.store) / _TRANSFER_DISCOUNT + work.link
 
 
 def interleaved(products: Code, vectors: Code, timing: Timing) -> Code:
@@ -35,7 +36,7 @@ def interleaved(products: Code, vectors: Code, timing: Timing) -> Code:
     if not vectors or not ours.matmuls:
         return vectors + products
     spare = max(ours.time(timing) - ours.vector, 1)
-    share = max(_HASTE * theirs.time(timing) / spare, 1 / ours.matmuls)
+    share = max(_STRETCH * theirs.time(timing) / spare, 1 / ours.matmuls)
     share = max(share, 1) if theirs.link else share  # Each hop must wait for the one before.
     head, rest = split(products, share, array_weight, max(share / 4, 0.5 / ours.matmuls))
     return _merged(head, vectors, 1) + rest
@@ -55,7 +56,7 @@ def until(code: Code, stops: Callable[[Op | Set], bool]) -> tuple[Code, Code]:
     """Cut before the first instruction that `stops`, or earlier."""
     for n, item in enumerate(code):
         if any(map(stops, leaves([item]))):
-            if not isinstance(item, Loop) or item.counter.count == 1:
+            if not isinstance(item, ForLoop) or item.counter.count == 1:
                 return code[:n], code[n:]
             head, rest = until(turns(item, 0, 1), stops)
             return code[:n] + head, rest + turns(item, 1, item.counter.count - 1) + code[n + 1 :]
@@ -73,7 +74,7 @@ def _cut(
             wanted -= size
             continue
         if not _can_open(item) or (whole_tiles and item.counter.count == 1):
-            end = n + (wanted > size / 2)
+            end = n + 1 if wanted > size / 2 else n
             return code[:end], code[end:]
         count = item.counter.count
         each = size / count
@@ -100,7 +101,7 @@ def _merged(products: Code, vectors: Code, importance: float) -> Code:
         return products + vectors
     if len(sides[0]) == len(sides[1]) == 1:
         (x,), (y,) = sides
-        assert isinstance(x, Loop) and isinstance(y, Loop)
+        assert isinstance(x, ForLoop) and isinstance(y, ForLoop)
         return _zipped(x, y, importance)
 
     # Halve the side that has several items, and cut the other at the same time.
@@ -115,7 +116,7 @@ def _merged(products: Code, vectors: Code, importance: float) -> Code:
     return head + _merged(x_rest, y_rest, importance * (1 - share))
 
 
-def _zipped(x: Loop, y: Loop, importance: float) -> Code:
+def _zipped(x: ForLoop, y: ForLoop, importance: float) -> Code:
     """One loop whose every turn takes a few turns of each, and then what is left of them."""
     x_count, y_count = x.counter.count, y.counter.count
     fewer = min(x_count, y_count)
@@ -145,9 +146,9 @@ def _opened(code: Code) -> Code:
     return code
 
 
-def _can_open(item: Item) -> TypeGuard[Loop]:
+def _can_open(item: Item) -> TypeGuard[ForLoop]:
     """What came between a send and its receive might wait for the send, and the pod would hang."""
-    first = item.body[0] if isinstance(item, Loop) and item.body else None
+    first = item.body[0] if isinstance(item, ForLoop) and item.body else None
     return first is not None and not (isinstance(first, Op) and isinstance(first.instruction, Send))
 
 

@@ -60,10 +60,11 @@ def _product_operands(
     if depths is None or step_depths(depths, deepest, config.rows) is None:
         a = _copy(a, whole=True) if len(a.axes[2]) > 1 else a
         w = _copy(w, whole=True) if len(w.axes[1]) > 1 else w
-    for c in initial:
-        along = cuts_of(a.axes[0]) | cuts_of(w.axes[0]), cuts_of(a.axes[1]), cuts_of(w.axes[2])
-        return a, w, c if all(map(_agree, along, c.axes)) else _copy(c, whole=True)
-    return a, w
+    if not initial:
+        return a, w
+    (c,) = initial
+    along = cuts_of(a.axes[0]) | cuts_of(w.axes[0]), cuts_of(a.axes[1]), cuts_of(w.axes[2])
+    return a, w, c if all(map(_agree, along, c.axes)) else _copy(c, whole=True)
 
 
 def _copy(x: Tensor, *, whole: bool = False) -> Tensor:

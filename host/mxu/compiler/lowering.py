@@ -6,7 +6,7 @@ import numpy as np
 
 from mxu.compiler.buffers import Buffers
 from mxu.compiler.cache import Generated, remembered
-from mxu.compiler.code import Op, Turn
+from mxu.compiler.code import Op, RingIndex
 from mxu.compiler.emit import emit
 from mxu.compiler.generation import generate
 from mxu.compiler.legalize import dense_copy, legalized
@@ -68,7 +68,7 @@ def lower(
             sorted(number[node] for node in buffers.overwritten & given),
             [number[node] if node in given else None for node in homes],
             [layers[source.layer] if source else -1 for source in written],
-            [places[buffer][0] if buffer else -1 for buffer in buffers_of],
+            [places[buffer].segment if buffer else -1 for buffer in buffers_of],
             _rotations(written),
         )
 
@@ -95,7 +95,7 @@ def _rotations(written: Sequence[object]) -> list[list[int]]:
         [pc, index.axis, index.turn, index.count, step]
         for pc, address in enumerate(addresses)
         for index, step in terms_of(address)
-        if isinstance(index, Turn)
+        if isinstance(index, RingIndex)
     ]
 
 

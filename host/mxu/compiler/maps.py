@@ -8,7 +8,7 @@ from mxu.compiler.code import work_of
 from mxu.compiler.fusion import Group
 from mxu.compiler.kernel import PartCode
 from mxu.compiler.scratchpad import Cursor, shared_area, whole_area
-from mxu.compiler.space import Box, Dims, Sizes, listed
+from mxu.compiler.space import Box, Dims, Sizes, tiles_of
 from mxu.compiler.tiles import Plan, Tiler
 from mxu.spec.isa.sizes import QUEUE_DEPTH
 from mxu.spec.timing.costs import Timing
@@ -26,11 +26,9 @@ class Map:
         self.vector_cycles = work_of(self.code(self._whole).body).vector
 
     def parts(self, most: int) -> list[Box]:
-        for dim, (size, extent) in enumerate(
-            zip(self._whole.sizes, self._plan.extents, strict=True)
-        ):
-            if size > extent:
-                return listed(self._whole, [(dim, max(extent, ceil_div(size, most)))])
+        for dim, size in enumerate(self._whole.sizes):
+            if size > (extent := self._plan.extents[dim]):
+                return tiles_of(self._whole, [(dim, max(extent, ceil_div(size, most)))])
         return [self._whole]
 
     def code(self, box: Box) -> PartCode:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from mxu.compiler.scratchpad import LARGEST_BUFFER, initial_room, usable_words
 from mxu.compiler.space import Sizes, cuts_of, sizes_between, strides_along
-from mxu.compiler.transfers import Order, in_turn, laid_out, sliding
+from mxu.compiler.transfers import Order, laid_out, plain_order, sliding
 from mxu.ir.layout import split
 from mxu.ir.tensor import Tensor
 from mxu.spec.isa.instructions import LONGEST_SIDE
@@ -83,7 +83,7 @@ class Patches(NamedTuple):
 
     @property
     def w_order(self) -> Order:
-        return in_turn((*range(CHANNEL + 1, len(self.sizes)), CHANNEL))
+        return plain_order((*range(CHANNEL + 1, len(self.sizes)), CHANNEL))
 
 
 def choose_patches(
@@ -114,9 +114,9 @@ def _fitting(p: Patches, timing: Timing) -> Iterator[Patches]:
     config = timing.config
     room = min(usable_words(config), LARGEST_BUFFER)
     k = tuple(range(CHANNEL + 1, len(p.sizes)))
-    orders = [in_turn((ROW, COL, *k))]
+    orders = [plain_order((ROW, COL, *k))]
     if k and sliding(p.sizes, p.a_strides, (ROW,), k[:1]) and p.a_strides[ROW] >= p.a_strides[k[0]]:
-        orders.append(((COL,), (ROW, k[0]), *in_turn(k[1:])))
+        orders.append(((COL,), (ROW, k[0]), *plain_order(k[1:])))
     # The array makes the next output's rows while the vector unit reads this one's.
     for tall in range(1 + ceil_div(p.down.width, p.down.step), _TALLEST + 1):
         for wide in range(1, min(p.across.outputs, _WIDEST) + 1):

@@ -1,7 +1,7 @@
 """Giving each node that a program loads or stores its place in memory."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -11,11 +11,21 @@ from mxu.ir.tensor import Kind, Node
 from mxu.spec.formats import words_for
 from mxu.support.free_list import FreeList
 
+_UNBOUNDED = 1 << 62
+
+
+class Location(NamedTuple):
+    """A node's segment, and its address if the segments lie one after another from 0."""
+
+    segment: int
+    address: int
+
+
+Places = Mapping[Node, Location]
+
 
 class Placement(NamedTuple):
-    """Each node's segment, and its address if the segments lie one after another from 0."""
-
-    places: dict[Node, tuple[int, int]]
+    places: Places
     constants: list[Node]
     workspace_words: int
     words: int
@@ -34,22 +44,22 @@ def place(code: Code, arguments: Sequence[Node]) -> Placement:
 
     constants = [node for node in first if node in inner and node.op is Kind.CONSTANT]
     *starts, base = accumulate(map(_words, constants), initial=0)
-    places = dict(zip(constants, enumerate(starts), strict=True))
-
-    changes = defaultdict(list)
+    places = {node: Location(n, starts[n]) for n, node in enumerate(constants)}
+    changes = defaultdict(list)  # By time. Nodes are born before those of the same time die.
     for node in (node for node in first if node in inner and node not in places):
         changes[first[node], False].append(node)
         changes[last[node], True].append(node)
-    workspace, end = FreeList(base, 1 << 62), base
+    workspace, end = FreeList(base, _UNBOUNDED), base
     for node in (node for time in sorted(changes) for node in changes[time]):
         if node in places:
-            workspace.give(places[node][1], _words(node))
+            workspace.give(places[node].address, _words(node))
         else:
-            places[node] = len(constants), workspace.take(_words(node)) or 0
-            end = max(end, places[node][1] + _words(node))
+            places[node] = Location(len(constants), workspace.take(_words(node)) or 0)
+            end = max(end, places[node].address + _words(node))
 
     starts = list(accumulate(map(_words, arguments), initial=end))
-    places |= zip(arguments, enumerate(starts, len(constants) + 1), strict=False)
+    for n, node in enumerate(arguments):
+        places[node] = Location(len(constants) + 1 + n, starts[n])
     return Placement(places, constants, end - base, starts[-1])
 
 

@@ -17,7 +17,7 @@ from mxu.compiler.prefetch import prefetched
 from mxu.compiler.scratchpad import Cursor, Ring, small_area, usable_words
 from mxu.compiler.space import Access, Box, tiled, tiled_with_ends
 from mxu.compiler.tiles import Tiler
-from mxu.compiler.transfers import Order, in_turn, laid_out, transfer
+from mxu.compiler.transfers import Order, laid_out, plain_order, transfer
 from mxu.ir.affine import least
 from mxu.ir.tensor import Node, Tensor
 from mxu.spec.isa.instructions import (
@@ -71,7 +71,7 @@ class _Strips:
         p, under = self._p, Box.whole(self._p.sizes)
         code = self._load(self._w, under, p.w_order, Address(bank(1)))
         for c in self._c:
-            code += self._load(c, under, in_turn((CHANNEL,)), Address(bank(3)))
+            code += self._load(c, under, plain_order((CHANNEL,)), Address(bank(3)))
 
         def strip(box: Box, *_: bool) -> Code:
             patches = tiled_with_ends(box, [(ROW, p.tall)], lambda x, *_: self._patch(x))
@@ -100,7 +100,7 @@ class _Strips:
 
         code = Code()
         if rows:
-            code += self._a_ring.turn()
+            code += self._a_ring.advance()
             code += self._load(self._a, under, p.a_order, self._a_ring.address)
         for n, output in enumerate(outputs):
             needed = p.down.reads(output)
@@ -131,10 +131,14 @@ class _Strips:
         return operation(matmul, {"a": within * strides[ROW]}, self._layer, self._timing)
 
     def _down(self, rows: range, pixels: int) -> Code:
+        """The maximum of these rows of the convolution."""
         shape = {"rows": 1, "cols": pixels * self._p.channels}
         first, *rest = map(self._row, rows)
-        code = [self._maximum(self._highest, first, None, **shape)]
-        return [*code, *(self._maximum(self._highest, x, self._highest, **shape) for x in rest)]
+        code = [self._maximum(self._column_maxima, first, None, **shape)]
+        return [
+            *code,
+            *(self._maximum(self._column_maxima, x, self._column_maxima, **shape) for x in rest),
+        ]
 
     def _across(self, outputs: range, cols: range, y: int) -> Code:
         """It starts from an item of the window that every output has."""
@@ -143,7 +147,7 @@ class _Strips:
         for item in sorted(range(slide.width), key=lambda item: item != first):
             places = {n: x * slide.step - slide.before + item for n, x in enumerate(outputs)}
             if having := [n for n, place in places.items() if place in cols]:
-                a = self._highest + (places[having[0]] - cols.start) * self._pixel
+                a = self._column_maxima + (places[having[0]] - cols.start) * self._pixel
                 at = y + having[0] * self._pixel
                 shape = {"rows": len(having), "cols": self._p.channels}
                 strides = {"a_stride": slide.step * self._pixel, "y_stride": self._pixel}
@@ -160,20 +164,18 @@ class _Strips:
         return operation(Vector(**fields), {}, self._layer, self._timing)
 
     def _epilogue(self, row: Box, y: Address) -> Code:
-        known = len(self._tiler.chain.sizes)
-        box = Box(row.starts[-known:], row.sizes[-known:])
-        plan = self._tiler.plan(box.sizes)
-        assert plan is not None
-        return self._tiler.setup(box, plan) + self._tiler.tiles(box, plan, y)
+        rank = len(self._tiler.chain.sizes)  # With one image, that is not among its dimensions.
+        return self._tiler.epilogue(Box(row.starts[-rank:], row.sizes[-rank:]), y)
 
     def _row(self, row: int) -> int:
         return bank(2) + row % self._p.y_slots * (self._room // self._p.y_slots)
 
     @property
-    def _highest(self) -> int:
+    def _column_maxima(self) -> int:
         return bank(3) + self._room // 2
 
     def _pooled_row(self, n: int) -> int:
+        """Rows take turns in the last two eighths of bank 3."""
         return bank(3) + self._room * (6 + n % 2) // 8
 
     def _load(self, x: Access, under: Box, order: Order, place: Address) -> Code:

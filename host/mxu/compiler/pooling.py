@@ -11,7 +11,7 @@ from itertools import product
 import numpy as np
 
 from mxu.compiler.patches import Patches, Slide, choose_patches
-from mxu.ir.layout import Factor, merged, split
+from mxu.ir.layout import Factor, merged, split, varies
 from mxu.ir.primitives import known
 from mxu.ir.rewriting import like, rewritten, uses_of
 from mxu.ir.scopes import pieces_of
@@ -87,7 +87,7 @@ class _Matcher:
     def _inside(self, image: Node) -> tuple[Node, Tensor] | None:
         """What `image` holds within any border of -inf, and where."""
         if image.op is not Kind.ASSEMBLE:
-            return image, image.shaped(image.size)
+            return image, image.flat
         inside = [
             (source, Tensor(image, offset, (factors,)))
             for piece, offset, factors in pieces_of(image)
@@ -113,7 +113,7 @@ def _keeps_order(step: Node, channels: int) -> bool:
     """Whether it treats all pixels alike, and makes no NaN and no smaller result of a larger."""
     (x,) = (x for x in step.operands if x.node.op is Kind.CONSTANT)
     axes = split(x.factors, (x.size // channels, channels))
-    if not axes or any(factor.stride for factor in axes[0]):
+    if not axes or varies(axes[0]):
         return False
     values = to_fp32(replace(x, axes=axes[1:]).of(x.node.value))
     least = SMALLEST_NORMAL if step.op is Kind.MULTIPLY else -np.inf

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from itertools import groupby
 from typing import NamedTuple
 
-from mxu.compiler.code import Code, Item, Loop, leaves, repeated, with_values
+from mxu.compiler.code import Code, ForLoop, Item, leaves, repeated, with_values
 from mxu.compiler.scratchpad import Ring
 from mxu.ir.affine import Offset
 from mxu.spec.isa.instructions import Load, Set
@@ -37,7 +37,7 @@ def _staged(code: Code, rings: Mapping[int, Ring]) -> _Stages:
     for kind, items in groupby(code, kinds):
         run = list(items)
         if len(kind) > 1:
-            parts += (_staged_loop(loop, rings) for loop in run if isinstance(loop, Loop))
+            parts += (_staged_loop(loop, rings) for loop in run if isinstance(loop, ForLoop))
         else:
             parts.append(_Stages(run, [], []) if True in kind else _Stages([], [], run))
 
@@ -54,7 +54,7 @@ def _staged(code: Code, rings: Mapping[int, Ring]) -> _Stages:
     return later
 
 
-def _staged_loop(loop: Loop, rings: Mapping[int, Ring]) -> _Stages:
+def _staged_loop(loop: ForLoop, rings: Mapping[int, Ring]) -> _Stages:
     (loads, between, work), last = _staged(loop.body, rings), loop.counter.count - 1
 
     def at(code: Code, turn: Offset) -> Code:
@@ -69,7 +69,8 @@ def _staged_loop(loop: Loop, rings: Mapping[int, Ring]) -> _Stages:
 def _overtaken(work: Code, loads: Code, rings: Mapping[int, Ring]) -> Code:
     """The rings that `loads` turn go back for `work`, and then on again."""
     turned = [rings[x.register] for x in loads if isinstance(x, Set)] if work else []
-    back, on = ([x for ring in turned for x in ring.turn(by)] for by in (-1, 1))
+    back = [x for ring in turned for x in ring.advance(-1)]
+    on = [x for ring in turned for x in ring.advance()]
     return [*loads, *back, *work, *on]
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mxu.compiler.blocks import Initial, Product
 from mxu.compiler.buffers import Buffers
-from mxu.compiler.chain import Chain, Move, Shape
+from mxu.compiler.chain import Chain, Move, TileShape
 from mxu.compiler.contraction import Contraction
 from mxu.compiler.estimate import choose_blocks
 from mxu.compiler.fusion import Group
@@ -21,7 +21,7 @@ _SHORT_EPILOGUE = 0.5  # Of the array's time.
 _VECTOR_SLOWDOWN = 1.15  # The vector unit loses its banks to every other unit.
 
 
-class Operands(NamedTuple):
+class ProductOperands(NamedTuple):
     """A product's epilogue, and how A, W and any C go along the dimensions batch, m, n and k."""
 
     chain: Chain
@@ -30,7 +30,7 @@ class Operands(NamedTuple):
     dims: tuple[Dims, Dims, Dims]
 
 
-def operands_of(group: Group, buffers: Buffers) -> Operands:
+def product_operands(group: Group, buffers: Buffers) -> ProductOperands:
     assert group.product is not None
     sizes = group.sizes(buffers.pieces) or ()
     a, w, *cs = group.product.operands
@@ -44,12 +44,12 @@ def operands_of(group: Group, buffers: Buffers) -> Operands:
     chain = Chain(group, sizes, (m, n), buffers)
     a_axes = *a.axes[0], *a.axes[1], Factor(width, 0)
     w_axes = *w.axes[0], Factor(height, 0), *w.axes[2]
-    operands = [
-        access._replace(strides=access.strides + strides_along(along, depths))
-        for x, axes, along in ((a, a_axes, a.axes[2]), (w, w_axes, w.axes[1]))
-        for access in [chain.access(x.node, x.offset, axes)]
-    ] + [chain.access(c.node, c.offset, c.factors) for c in cs]
-    return Operands(chain, operands, sizes + depths, (m, n, k))
+    operands = []
+    for x, axes, along_k in (a, a_axes, a.axes[2]), (w, w_axes, w.axes[1]):
+        access = chain.access(x.node, x.offset, axes)
+        operands.append(access._replace(strides=access.strides + strides_along(along_k, depths)))
+    operands += [chain.access(c.node, c.offset, c.factors) for c in cs]
+    return ProductOperands(chain, operands, sizes + depths, (m, n, k))
 
 
 def plan_product(
@@ -67,7 +67,7 @@ def plan_product(
     """
     assert group.product is not None
     config, (a, w, *cs) = timing.config, group.product.operands
-    chain, operands, sizes, (m, n, k) = operands_of(group, buffers)
+    chain, operands, sizes, (m, n, k) = product_operands(group, buffers)
     initial = Initial.NONE
     if cs:
         initial = Initial.MATRIX if any(operands[2].strides[dim] for dim in m) else Initial.ROW
@@ -78,7 +78,7 @@ def plan_product(
     room = usable_words(config)
     for area in areas if short else areas[1:]:
         tiler, stores = Tiler(chain, area, timing), chain.stores
-        largest = max(stores, key=lambda x: x.value.shape is Shape.FULL)
+        largest = max(stores, key=lambda x: x.value.shape is TileShape.FULL)
         product = Product(
             sizes,
             m,
@@ -90,7 +90,7 @@ def plan_product(
             largest.order,
             a_in_bytes=operands[0].buffer.in_bytes,
             w_in_bytes=operands[1].buffer.in_bytes,
-            y_words=1 if chain.product and chain.product.bf16 else 2,
+            y_words=chain.product_words,
             y_room=room if unshared and not chain.steps and not cs else room // 2,
             initial=initial,
             widest=tiler.widest(w.shape[2]),
@@ -108,5 +108,5 @@ def plan_product(
 
 def _words(moves: Sequence[Move]) -> float:
     """In memory, for each result."""
-    full = (x.access.buffer for x in moves if x.value.shape is Shape.FULL)
+    full = (x.access.buffer for x in moves if x.value.shape is TileShape.FULL)
     return sum(buffer.memory_dtype.itemsize for buffer in full) / 2

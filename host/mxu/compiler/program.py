@@ -132,8 +132,10 @@ class Program:
         moved = np.append(moves, 0)[self.segment_of]
         for pc, axis, turn, ring, step in self.rotations:
             moved[pc] += (coordinates[axis] + turn) % ring * step
-        quad, shift = divmod(_MEMORY_FIELD.offset, 64)
+        # The address lies within one of an instruction's 64-bit quarters. The sum wraps in it.
+        quarter, shift = divmod(_MEMORY_FIELD.offset, 64)
         code = np.frombuffer(self.code, "<i8").reshape(-1, INSTRUCTION_BYTES // 8).copy()
-        mask = (1 << MEMORY_ADDRESS_BITS) - 1 << shift
-        code[:, quad] = code[:, quad] & ~mask | (code[:, quad] & mask) + (moved << shift) & mask
+        mask = ((1 << MEMORY_ADDRESS_BITS) - 1) << shift
+        address = ((code[:, quarter] & mask) + (moved << shift)) & mask
+        code[:, quarter] = (code[:, quarter] & ~mask) | address
         return code.tobytes()

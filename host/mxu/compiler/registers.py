@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 from mxu.compiler.code import (
     Code,
+    DataExit,
     DataIndex,
-    Ending,
+    ForLoop,
     Indexing,
-    Loop,
     Op,
-    Turn,
+    RingIndex,
     leaves,
     repeated,
     turns,
@@ -43,8 +43,15 @@ from mxu.support.errors import InputError
 
 MOST_INSTRUCTIONS = 1 << 21
 
-Motion = tuple[int, frozenset[tuple[Index, int]]]
-"""What a register follows: a ring's cursor or none, plus multiples of counters and indices."""
+
+class Motion(NamedTuple):
+    """What a register follows: a ring's cursor, or 0, plus multiples of counters and indices."""
+
+    cursor: int
+    terms: frozenset[tuple[Index, int]]
+
+    def register(self, held: "dict[Motion, int]") -> int:
+        return held[self] if self.terms else self.cursor
 
 
 @dataclass(eq=False)
@@ -57,19 +64,21 @@ class Line:
 
 
 class Repeat(NamedTuple):
-    """With a `register`, it takes one turn more than that says, and `turns` at most."""
+    """A loop. With a `register`, it takes one turn more than that says, and `turns` at most."""
 
     turns: int
     body: "Lines"
     register: int = 0
 
 
-class Read(NamedTuple):
+class IndexRead(NamedTuple):
+    """A `get`, which reads an index from the scratchpad into a register."""
+
     instruction: Get
     layer: str
 
 
-Lines = list[Line | Set | Read | Repeat]
+Lines = list[Line | Set | IndexRead | Repeat]
 
 
 def with_registers(code: Code) -> Lines:
@@ -84,7 +93,7 @@ class _Allocator:
     def lines(self, code: Code, held: dict[Motion, int], counters: frozenset[Index]) -> Lines:
         lines: Lines = []
         for item in code:
-            if isinstance(item, Loop):
+            if isinstance(item, ForLoop):
                 lines += self._loop(item, held, counters)
             else:
                 lines.append(item if isinstance(item, Set) else self._line(item, held, counters))
@@ -97,9 +106,9 @@ class _Allocator:
         addresses = {}
         for name, offset in op.offsets.items():
             motion = _motion(op, name, counters)
-            moving = [index for index, _ in terms_of(offset) if not isinstance(index, Turn)]
-            assert len(motion[1]) == len(moving), "a kernel did not list an index"
-            register = held[motion] if motion[1] else motion[0]
+            moving = [index for index, _ in terms_of(offset) if not isinstance(index, RingIndex)]
+            assert len(motion.terms) == len(moving), "a kernel did not list an index"
+            register = motion.register(held)
             addresses[name] = Address(constant_of(offset) - self._drift[register], register)
         return Line(op, addresses)
 
@@ -114,11 +123,11 @@ class _Allocator:
             outer, motion = _motion(op, "memory", counters), _motion(op, "memory", known)
             if motion == outer or motion in inside:
                 continue
-            source = held[outer] if outer[1] else 0
+            source = held[outer] if outer.terms else 0
             inside[motion] = register = free.pop()
             self._drift[register] = self._drift[source]
             for index, address in indexing.addresses.items():
-                if step := dict(motion[1]).get(index):
+                if step := dict(motion.terms).get(index):
                     get = Get(
                         register=register,
                         value=Address(0, source),
@@ -126,13 +135,13 @@ class _Allocator:
                         bound=min(index.count, (1 << INDEX_BITS) - 1),
                         stride=step % (1 << MEMORY_ADDRESS_BITS),
                     )
-                    gets.append(Read(get, index.layer))
+                    gets.append(IndexRead(get, index.layer))
                     source = register
         taken = (register for motion, register in inside.items() if motion not in held)
         ends = [Set(register=register, value=Address()) for register in taken]
         return [*gets, *self.lines(body, inside, known), *ends]
 
-    def _loop(self, loop: Loop, held: dict[Motion, int], counters: frozenset[Index]) -> Lines:
+    def _loop(self, loop: ForLoop, held: dict[Motion, int], counters: frozenset[Index]) -> Lines:
         counter, count = loop.counter, loop.counter.count
         if loop.indexing:
             return self._indexed(loop.body, loop.indexing, held, counters)
@@ -145,22 +154,25 @@ class _Allocator:
 
         steps: dict[Motion, set[int]] = defaultdict(set)
         for op in leaves(loop.body):
-            for name, offset in op.offsets.items() if isinstance(op, Op) else ():
-                assert isinstance(op, Op)
+            if not isinstance(op, Op):
+                continue
+            for name, offset in op.offsets.items():
                 steps[_motion(op, name, counters)].add(dict(terms_of(offset)).get(counter, 0))
 
         free = _free(held)[_kept_for_indices(loop.body) :]
         inside, moving, copies = dict(held), dict.fromkeys(held.values(), 0), []
         for outer, each in steps.items():
-            source = held[outer] if outer[1] else outer[0]
+            source = outer.register(held)
             # The first keeps the outer register, so that must be the one that stands still.
             for n, step in enumerate(sorted(each, key=lambda step: (step != 0, step))):
                 if not step:
                     continue
                 register = source
-                if n or not outer[1] or loop.ending:
-                    copies.append((register := free.pop() if free else 0, source))
-                inside[outer[0], outer[1] | {(counter, step)}], moving[register] = register, step
+                if n or not outer.terms or loop.ending:
+                    register = free.pop() if free else 0  # 0 stands for having run out.
+                    copies.append((register, source))
+                inside[Motion(outer.cursor, outer.terms | {(counter, step)})] = register
+                moving[register] = step
         depth = sum(not isinstance(index, DataIndex) for index in counters)
         unused = [n for n in _free(held) if n not in moving]
         if loop.ending and (0 in moving or depth == LOOP_DEPTH or not unused):
@@ -185,7 +197,7 @@ class _Allocator:
         return [*starts, Repeat(count, body), *ends]
 
 
-def _counted(ending: Ending, body: Lines, ends: Lines, register: int) -> Lines:
+def _counted(ending: DataExit, body: Lines, ends: Lines, register: int) -> Lines:
     """The loop takes its count as it opens, so the `register` is free again within.
 
     By the last `get` no register shows how many turns it took, so `model` can repeat what follows.
@@ -193,12 +205,12 @@ def _counted(ending: Ending, body: Lines, ends: Lines, register: int) -> Lines:
     last, address, zeroing = ending
     count, wait = (Get(register=register, index=address, bound=n) for n in (last.count, 1))
     return [
-        Read(count, last.layer),
+        IndexRead(count, last.layer),
         Repeat(last.count, [Set(register=register, value=Address()), *body], register),
         *ends,
         *(Set(register=int(cursor), value=Address()) for cursor in Cursor),
         Line(zeroing, {}, [0 if queue in LOCAL_QUEUES else FURTHEST_WAIT for queue in Queue]),
-        Read(wait, last.layer),
+        IndexRead(wait, last.layer),
     ]
 
 
@@ -207,10 +219,10 @@ def _free(held: dict[Motion, int]) -> list[int]:
 
 
 def _kept_for_indices(code: Code) -> int:
-    return max((_needs(item) for item in code if isinstance(item, Loop)), default=0)
+    return max((_needs(item) for item in code if isinstance(item, ForLoop)), default=0)
 
 
-def _needs(loop: Loop) -> int:
+def _needs(loop: ForLoop) -> int:
     """The registers that it cannot do without, as unrolling would not help."""
     if loop.indexing:
         return loop.indexing.registers
@@ -223,13 +235,13 @@ def _needs(loop: Loop) -> int:
     return max(within, 1) + len({each for each in terms if loop.counter in dict(each)})
 
 
-def _loops_in(code: Code) -> Iterator[Loop]:
+def _loops_in(code: Code) -> Iterator[ForLoop]:
     for item in code:
-        if isinstance(item, Loop):
+        if isinstance(item, ForLoop):
             yield item
             yield from _loops_in(item.body)
 
 
 def _motion(op: Op, name: str, counters: frozenset[Index]) -> Motion:
     terms = (term for term in terms_of(op.offsets[name]) if term[0] in counters)
-    return getattr(op.instruction, name).register, frozenset(terms)
+    return Motion(getattr(op.instruction, name).register, frozenset(terms))

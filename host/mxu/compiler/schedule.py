@@ -28,7 +28,8 @@ LONG_MAP_CYCLES = 4000
 NEARBY = 6
 _PARTS = 4
 _KERNELS_AHEAD = 12  # Looking further would keep too much alive in memory.
-_KERNELS_A_PRODUCT = 2
+_KERNELS_A_PRODUCT = 2  # What a product counts as, in that distance, on a pod.
+_CUT_SLACK = 0.05  # Of a map. A cut may be so far off, if that leaves a turn of a loop whole.
 _VECTOR_SHARE = 0.9  # Of a product's time. The vector unit loses its banks to every other unit.
 
 
@@ -116,7 +117,7 @@ class ListScheduler:
                 break
             setup, body, *_ = part.code
             needed = work_of(body).time(self._timing)
-            taken, rest = split(body, time / needed, vector_weight, 0.05, whole_tiles=True)
+            taken, rest = split(body, time / needed, vector_weight, _CUT_SLACK, whole_tiles=True)
             code += setup + taken if taken else []
             if rest:
                 part.rest = part.code._replace(body=rest)
@@ -193,8 +194,12 @@ def _parts(kernels: Sequence[Kernel], timing: Timing) -> list[Part]:
             touched[buffer, region.written].append((region, part))
         parts += own
 
-    # What a long map needs goes first, so that the rest is there to run beside it.
-    roots = [part for part in parts if part.kernel in long]
+    _give_ranks(parts, [part for part in parts if part.kernel in long])
+    return parts
+
+
+def _give_ranks(parts: list[Part], roots: list[Part]) -> None:
+    """What each of the long maps in `roots` needs goes first, so the rest can run beside it."""
     order = {part: n for n, part in enumerate(parts)}
     for number, root in enumerate([*roots, None]):
         pending = [root] if root else list(parts)
@@ -202,4 +207,3 @@ def _parts(kernels: Sequence[Kernel], timing: Timing) -> list[Part]:
             if (part := pending.pop()).rank is None:
                 part.rank = number, order[part]
                 pending += part.after
-    return parts

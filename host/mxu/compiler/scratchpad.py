@@ -52,13 +52,13 @@ class Ring(NamedTuple):
     def address(self) -> Address:
         return Address(self.start, self.cursor if self.slots > 1 else 0)
 
-    def turn(self, by: int = 1) -> list[Set]:
+    def advance(self, by: int = 1) -> list[Set]:
         """Go on to the next buffer, wherever another ring has left the register."""
-        return [_turn(self, by)] * (self.slots > 1)
+        return [_advance(self, by)] if self.slots > 1 else []
 
 
 @cache
-def _turn(ring: Ring, by: int) -> Set:
+def _advance(ring: Ring, by: int) -> Set:
     clear = (1 << MEMORY_ADDRESS_BITS) - 1 - (ring.slots - 1) * ring.stride
     step = Address(by % ring.slots * ring.stride, ring.cursor)
     return Set(register=int(ring.cursor), value=step, clear=clear)

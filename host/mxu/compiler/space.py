@@ -82,7 +82,7 @@ def strides_along(axis: Axis, sizes: Sizes) -> tuple[int, ...]:
     return tuple(factor.stride for (factor,) in factors)
 
 
-def even(length: int, most: int, step: int = 1) -> int:
+def even_extent(length: int, most: int, step: int = 1) -> int:
     """The smallest multiple of `step` that cuts `length` into as few pieces as `most` can."""
     if length <= most:
         return length
@@ -91,11 +91,11 @@ def even(length: int, most: int, step: int = 1) -> int:
     return ceil_div(length, pieces * step) * step
 
 
-def filled(sizes: Sizes, most: int, step: int = 1) -> Sizes:
+def largest_tile(sizes: Sizes, most: int, step: int = 1) -> Sizes:
     """A tile of at most `most` points: whole inner dimensions, and an even part of the next."""
     extents = []
     for size in reversed(sizes):
-        extents.append(even(size, max(most, 1), step))
+        extents.append(even_extent(size, max(most, 1), step))
         most = most // size
         step //= math.gcd(step, size)
     return tuple(reversed(extents))
@@ -130,12 +130,12 @@ def tiled_with_ends(
     code = tiled_with_ends(box.part(dim, 0, extent), inner, body, True, False) if first else []
     middle = box.part(dim, start, end - start)
     code += tiled(middle, extents, lambda part: body(part, False, False))
-    return code + (
-        tiled_with_ends(box.part(dim, end, size - end), inner, body, False) if last else []
-    )
+    if last:
+        code += tiled_with_ends(box.part(dim, end, size - end), inner, body, first=False)
+    return code
 
 
-def listed(box: Box, extents: Extents) -> list[Box]:
+def tiles_of(box: Box, extents: Extents) -> list[Box]:
     """The tiles that `tiled` visits."""
     boxes = [box]
     for dim, extent in extents:

@@ -146,7 +146,7 @@ def _staged(
     for node in nodes:
         for x in node.operands:
             if x.node.op not in _ON_HOST and stage[x.node] < stage[node]:
-                made[stage[x.node]][x.node] = x.node.shaped(x.node.size)
+                made[stage[x.node]][x.node] = x.node.flat
         if node.op is Kind.HOST:
             call, position = node.value
             fresh = HostStage(call, tuple(map(view, node.operands)), {}, node.layer)

@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mxu.ir.arithmetic import add, less, less_equal, minimum, multiply
-from mxu.ir.indexing import Gather, require_inside
+from mxu.ir.indexing import from_start, is_gather, require_inside
 from mxu.ir.loops import Position, loop, slice_at, update_at
 from mxu.ir.primitives import constant, convert, known
 from mxu.ir.rewriting import improved, uses_of
@@ -55,7 +54,7 @@ def worthwhile(
 ) -> list[LookUp]:
     """The look-ups whose tables fit beside the weights, the smallest first."""
     nodes = in_order(outputs)
-    gathers = [x for x in nodes if x.op is Kind.HOST and isinstance(x.value.call, Gather)]
+    gathers = list(filter(is_gather, nodes))
     if not (gathers and tables.allowed):
         return []
     uses, wanted = uses_of(nodes), {y.node for y in outputs}
@@ -68,9 +67,7 @@ def worthwhile(
         returned = node in wanted and not tables.results_stay
         returned |= any(user.op is Kind.HOST for user in users)
         if table.node.op is Kind.CONSTANT:
-            rounded = node not in wanted and all(
-                x.op is Kind.COPY and x.dtype == BFLOAT16 for x in users
-            )
+            rounded = node not in wanted and all(x.rounds_to_bf16 for x in users)
             if not (held := _held(table.node, exact=returned, rounded=rounded)):
                 return None
             held = table.node if table.node in read else held
@@ -116,9 +113,8 @@ def _rows(table: Tensor, indices: Sequence[Tensor], *, wraps: bool) -> Tensor:
         if values is not None and values.min() == values.max():
             table = table.slice(axis, int(values.flat[0]) % size, 1)
             continue
-        if wraps:  # One that is out of range stays as it is, for the message.
-            from_end = minimum(less(index, 0.0), less_equal(-size, index))
-            index = add(index, multiply(from_end, size))
+        if wraps:
+            index = from_start(index, size)
         moving[axis] = index.broadcast_to(outer).reshape((count,))
     if any(not factor.stride for axis in moving for factor in table.axes[axis]):
         table = table.copy()  # The core checks only an index that moves an address.
@@ -151,9 +147,8 @@ def _held(table: Node, *, exact: bool, rounded: bool) -> Node | None:
     """
     values = to_fp32(table.value)
     with np.errstate(invalid="ignore"):
-        if (exact or table.dtype in INTEGERS) and not np.array_equal(
-            values.astype(table.value.dtype), table.value
-        ):
+        must_be_exact = exact or table.dtype in INTEGERS
+        if must_be_exact and not np.array_equal(values.astype(table.value.dtype), table.value):
             return None
     fits = not (fp32_bits(values) & 0xFFFF).any() and not np.isnan(values).any()
     if table.bf16 or not (fits or rounded):

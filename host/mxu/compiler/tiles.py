@@ -3,14 +3,14 @@
 import math
 from bisect import bisect
 from collections.abc import Sequence
-from dataclasses import dataclass
 from operator import mul
 from typing import Any, NamedTuple
 
-from mxu.compiler.chain import Chain, Move, Shape, Value, VectorPass, Window
+from mxu.compiler.chain import Chain, Move, TileShape, Value, VectorPass, WindowLoad
 from mxu.compiler.code import Code, Op, looped, operation
 from mxu.compiler.scratchpad import LARGEST_BUFFER, Area
-from mxu.compiler.space import Box, Sizes, filled, tiled
+from mxu.compiler.slots import Slot, assign_slots
+from mxu.compiler.space import Box, Sizes, largest_tile, tiled
 from mxu.compiler.transfers import Layout, laid_out, transfer
 from mxu.ir.affine import Index, Offset
 from mxu.spec.isa.instructions import (
@@ -29,22 +29,6 @@ from mxu.spec.timing.costs import Timing
 _ROWS_TO_SHARE = 8  # A tile is narrowed until so many rows share what it loads for its columns.
 
 
-@dataclass(eq=False)
-class Slot:
-    """Room for one value after another. The two sides are in different banks.
-
-    Attributes:
-        words: For each number.
-        moved: It is loaded or stored, so it has a twin, which serves the next tile meanwhile.
-    """
-
-    side: int
-    shape: Shape
-    words: int = 1
-    moved: bool = False
-    window: Window | None = None
-
-
 class Plan(NamedTuple):
     """The `extents` of a tile in each dimension. The `hoisted` loads are done once for all."""
 
@@ -61,11 +45,10 @@ class Tiler:
     def __init__(self, chain: Chain, area: Area, timing: Timing) -> None:
         self.chain, self.area, self._timing = chain, area, timing
         self._windows = {
-            x: Slot(0, Shape.FULL, x.access.buffer.words, True, x) for x in chain.windows
+            x: Slot(0, TileShape.FULL, x.access.buffer.words, True, x) for x in chain.windows
         }
-        self._slots: dict[Value, Slot] = {}
+        self._slots = assign_slots(chain, len(area.sides))
         self._plans: dict[Sizes, Plan | None] = {}
-        self._assign_slots()
 
     def widest(self, most: int, height: int = 1) -> int:
         """How many columns fit, of a tile with so many rows."""
@@ -100,17 +83,23 @@ class Tiler:
         extents = [(dim, plan.extents[dim]) for dim in (*outer, *dims)]
         return tiled(Box.whole(box.sizes), extents, tile)
 
+    def epilogue(self, box: Box, y: Address) -> Code:
+        """All the code for a box of a product that is known to fit. `y` is as for `tiles`."""
+        plan = self.plan(box.sizes)
+        assert plan is not None
+        return self.setup(box, plan) + self.tiles(box, plan, y)
+
     def _plan(self, sizes: Sizes, may_narrow: bool) -> Plan | None:
         chain = self.chain
         tall, wide = (tuple(sizes[dim] for dim in dims) for dims in (chain.rows, chain.cols))
         height, width = math.prod(tall), math.prod(wide)
         if may_narrow:
-            shares = self._windows or any(x.value.shape is Shape.PER_COL for x in chain.loads)
+            shares = self._windows or any(x.value.shape is TileShape.PER_COL for x in chain.loads)
             wanted = _ROWS_TO_SHARE if shares else 1
             if chain.transposes:
                 wanted = math.isqrt(self.widest(LARGEST_BUFFER))
             widest = self.widest(width, min(height, max(wanted, 1))) or self.widest(width)
-            wide = filled(wide, widest, self._timing.config.lanes)
+            wide = largest_tile(wide, widest, self._timing.config.lanes)
 
         moving = [
             dim for dim in range(len(chain.sizes)) if dim not in chain.cols and sizes[dim] > 1
@@ -119,7 +108,7 @@ class Tiler:
             load
             for load in chain.loads
             if math.prod(wide) == width
-            and load.value.shape in (Shape.PER_COL, Shape.ONE)
+            and load.value.shape in (TileShape.PER_COL, TileShape.ONE)
             and not any(load.access.strides[dim] for dim in moving)
         ]
 
@@ -128,7 +117,7 @@ class Tiler:
 
         if not (tallest := bisect(range(1, min(height, LARGEST_BUFFER) + 1), False, key=too_tall)):
             return None
-        tall = filled(tall, tallest)
+        tall = largest_tile(tall, tallest)
         found = dict(zip(chain.rows + chain.cols, tall + wide, strict=True))
         addresses = self._addresses(math.prod(tall), math.prod(wide), hoisted)
         assert addresses is not None
@@ -140,7 +129,11 @@ class Tiler:
         """What moves comes first in each buffer of the ring. The rest takes what room is left."""
         sides, room = self.area
         still = {self._slots[load.value] for load in hoisted}
-        counts = {Shape.FULL: height * width, Shape.PER_ROW: height, Shape.PER_COL: width}
+        counts = {
+            TileShape.FULL: height * width,
+            TileShape.PER_ROW: height,
+            TileShape.PER_COL: width,
+        }
         used, addresses = [[0] * ring.slots for ring in sides], {}
         slots = dict.fromkeys([*self._windows.values(), *self._slots.values()])
         for slot in sorted(slots, key=lambda slot: not slot.moved or slot in still):
@@ -157,7 +150,7 @@ class Tiler:
                 ends[turn] += words
         return addresses if max(map(max, used)) <= room else None
 
-    def _window_layout(self, window: Window, height: int, width: int) -> Layout:
+    def _window_layout(self, window: WindowLoad, height: int, width: int) -> Layout:
         chain = self.chain
         tile = dict.fromkeys(chain.rows, height) | dict.fromkeys(chain.cols, width)
         sizes = tuple(tile.get(dim, 1) for dim in range(len(chain.sizes)))
@@ -165,16 +158,17 @@ class Tiler:
 
     def _tile(self, box: Box, plan: Plan, y: Address, within: Offset) -> Code:
         chain, code = self.chain, Code()
-        product = (y, within * (1 if chain.product and chain.product.bf16 else 2))
+        product = (y, within * chain.product_words)
         if any(address.register for address in plan.addresses.values()):
-            code += self.area.sides[0].turn()
+            code += self.area.sides[0].advance()
         for (access, items, order, layer), slot in self._windows.items():
             more = Box(box.starts[: len(chain.sizes)] + (0,) * len(items), box.sizes + items)
             code += transfer(
                 Load, access, more, order, (plan.addresses[slot], 0), layer, self._timing
             )
         for load in chain.loads:
-            code += [] if load in plan.hoisted else self._move(Load, load, box, plan)
+            if load not in plan.hoisted:
+                code += self._move(Load, load, box, plan)
         steps = (step for step in chain.steps if not self._is_idle(step))
         code += (self._step(step, box, plan, product) for step in steps)
         for store in chain.stores if self.stores else ():
@@ -210,20 +204,20 @@ class Tiler:
         chain = self.chain
         height, width = box.volume(chain.rows), box.volume(chain.cols)
         named = dict(zip("yab", (step.y, *step.operands), strict=False))
-        shapes = {x.shape for x in named.values()} - {Shape.IMMEDIATE, Shape.ONE}
+        shapes = {x.shape for x in named.values()} - {TileShape.IMMEDIATE, TileShape.ONE}
         flat = len(shapes) == 1 and step.operation not in (None, *REDUCTIONS)
         flat &= not any(x.window for x in named.values())
         fields: dict[str, Any] = {"rows": height, "cols": width}
         if flat:
-            fields = {"rows": 1, "cols": height * (width if Shape.FULL in shapes else 1)}
+            fields = {"rows": 1, "cols": height * (width if TileShape.FULL in shapes else 1)}
         offsets = {}
         for name, x in named.items():
             number = Format.BF16 if x.bf16 else Format.FP32
-            if x.shape is Shape.IMMEDIATE:
+            if x.shape is TileShape.IMMEDIATE:
                 fields |= {f"{name}_spread": Spread.IMMEDIATE, "immediate": x.bits}
                 continue
             fields[name], offsets[name] = self.place(x, plan, product)
-            stride = {Shape.FULL: width, Shape.PER_ROW: 1}.get(x.shape, 0)
+            stride = {TileShape.FULL: width, TileShape.PER_ROW: 1}.get(x.shape, 0)
             if x.window:
                 strides = self._window_layout(x.window, height, width).strides
                 offsets[name] = number.words * sum(map(mul, x.item, strides[len(chain.sizes) :]))
@@ -231,56 +225,12 @@ class Tiler:
             fields[f"{name}_stride"] = stride * number.words
             if step.operation is not None:
                 fields[f"{name}_format"] = number
-            if name != "y" and (x.shape is Shape.ONE or (x.shape is Shape.PER_ROW and not flat)):
+            if name != "y" and (
+                x.shape is TileShape.ONE or (x.shape is TileShape.PER_ROW and not flat)
+            ):
                 fields[f"{name}_spread"] = Spread.PER_ROW
         if step.operation is None:
             fields["y_stride"] = height
             return operation(Transpose(**fields), offsets, step.layer, self._timing)
         instruction = Vector(operation=step.operation, **fields)
         return operation(instruction, offsets, step.layer, self._timing)
-
-    def _assign_slots(self) -> None:
-        """Put the two operands of a step on different sides, and reuse the slots of dead values."""
-        chain, slots = self.chain, self._slots
-        loaded, stored = ({move.value for move in moves} for moves in (chain.loads, chain.stores))
-        last_use = {x: n for n, step in enumerate(chain.steps) for x in (step.y, *step.operands)}
-        last_use |= dict.fromkeys(stored, len(chain.steps))
-        free: list[Slot] = []
-
-        def side_of(x: Value) -> int | None:
-            return slots[x].side if x in slots else 0 if x is chain.product or x.window else None
-
-        def settle(x: Value, dying: Sequence[Value] = ()) -> None:
-            if side_of(x) is not None or x.shape is Shape.IMMEDIATE:
-                return
-            rivals = [
-                side_of(other)
-                for step in chain.steps
-                if x in step.operands and len(self.area.sides) > 1
-                for other in step.operands
-                if other.shape in (Shape.FULL, Shape.PER_COL)
-            ]
-            spare = [slots[other] for other in dying if other.bf16 == x.bf16] + free
-            if x.shape is not Shape.FULL or x in loaded:  # Loads all come before any step.
-                spare = []
-
-            def cost(slot: Slot) -> tuple[int, bool, int]:
-                taken = {s for s in slots.values() if s.side == slot.side and s.shape is Shape.FULL}
-                windows = 2 * len(self._windows) * (slot.side == 0)
-                return rivals.count(slot.side), slot not in spare, len(taken) + windows
-
-            slots[x] = slot = min([*spare, Slot(0, x.shape), Slot(1, x.shape)], key=cost)
-            slot.words = max(slot.words, 1 if x.bf16 else 2)
-            slot.moved |= x in loaded or x in stored
-            if slot in free:
-                free.remove(slot)
-
-        for n, step in enumerate(chain.steps):
-            for x in step.operands:
-                settle(x)
-            held = (x for x in dict.fromkeys(step.operands) if x.shape is Shape.FULL and x in slots)
-            dying = [x for x in held if last_use[x] == n]
-            settle(step.y, dying if step.operation not in (None, *REDUCTIONS) else [])
-            free += (slots[x] for x in dying if slots[x] is not slots.get(step.y))
-        for store in chain.stores:
-            settle(store.value)

@@ -16,9 +16,11 @@ numbers, as a window's items and its places do. Those numbers are held only once
 
 
 class Run(NamedTuple):
+    """Numbers that are evenly spaced on both sides of a transfer."""
+
     size: int
-    far: int  # The stride in memory,
-    near: int  # and in the scratchpad.
+    memory_stride: int
+    scratchpad_stride: int
 
 
 class Layout(NamedTuple):
@@ -29,25 +31,26 @@ class Layout(NamedTuple):
     size: int
 
 
-def in_turn(dims: Dims) -> Order:
+def plain_order(dims: Dims) -> Order:
+    """The order in which each dimension is an axis of its own."""
     return tuple((dim,) for dim in dims)
 
 
 def laid_out(sizes: Sizes, strides: Sequence[int], order: Order) -> Layout:
     """Its runs come innermost first, and one that just continues the last is made part of that."""
-    runs, near, size = [Run(1, 1, 1)], [0] * len(sizes), 1
+    runs, dense, size = [Run(1, 1, 1)], [0] * len(sizes), 1
     for dims in reversed(order):
-        far, length = min(strides[dim] for dim in dims), 1
+        stride, length = min(strides[dim] for dim in dims), 1
         for dim in dims:
-            step = strides[dim] // far if far else 1
-            near[dim] = step * size
+            step = strides[dim] // stride if stride else 1
+            dense[dim] = step * size
             length += step * (sizes[dim] - 1)
-        if far == runs[-1].size * runs[-1].far:
+        if stride == runs[-1].size * runs[-1].memory_stride:
             runs[-1] = runs[-1]._replace(size=runs[-1].size * length)
         elif length > 1:
-            runs.append(Run(length, far, size))
+            runs.append(Run(length, stride, size))
         size *= length
-    return Layout(tuple(runs), tuple(near), size)
+    return Layout(tuple(runs), tuple(dense), size)
 
 
 def sliding(sizes: Sizes, strides: Sequence[int], places: Dims, items: Dims) -> list[Dims]:
@@ -58,7 +61,8 @@ def sliding(sizes: Sizes, strides: Sequence[int], places: Dims, items: Dims) -> 
             finer, coarser = sorted((strides[place], strides[item]))
             if finer and coarser % finer == 0 and not any({place, item} & {*p} for p in pairs):
                 together = laid_out(sizes, strides, ((place, item),)).size
-                pairs += [(place, item)] if together < sizes[place] * sizes[item] else []
+                if together < sizes[place] * sizes[item]:
+                    pairs.append((place, item))
     return pairs
 
 
@@ -79,14 +83,15 @@ def transfer(
     inner, *outer = laid_out(box.sizes, x.strides, order).runs
     # An instruction has two strides. They take the longest runs, and loops take the rest.
     outer.sort(key=lambda run: -run.size)
-    line, plane, *_ = [*sorted(outer[:2], key=lambda run: run.far), Run(1, 0, 0), Run(1, 0, 0)]
+    strided, unused = sorted(outer[:2], key=lambda run: run.memory_stride), Run(1, 0, 0)
+    line, plane, *_ = *strided, unused, unused
     instruction = kind(
         scratchpad=place[0],
-        scratchpad_stride=words * line.near,
-        scratchpad_plane_stride=words * plane.near,
+        scratchpad_stride=words * line.scratchpad_stride,
+        scratchpad_plane_stride=words * plane.scratchpad_stride,
         memory=Address(),
-        memory_stride=words * line.far,
-        memory_plane_stride=words * plane.far,
+        memory_stride=words * line.memory_stride,
+        memory_plane_stride=words * plane.memory_stride,
         words=words * inner.size,
         rows=line.size,
         planes=plane.size,
@@ -94,11 +99,15 @@ def transfer(
     if isinstance(instruction, Load) and x.buffer.in_bytes:
         instruction = replace(instruction, element=Element[x.buffer.dtype.name.upper()])
 
-    def moves(runs: list[Run], far: Offset, near: Offset) -> Code:
+    def moves(runs: list[Run], memory: Offset, scratchpad: Offset) -> Code:
         if not runs:
-            offsets = {"memory": words * far, "scratchpad": place[1] + words * near}
+            offsets = {"memory": words * memory, "scratchpad": place[1] + words * scratchpad}
             return [operation(instruction, offsets, layer, timing, x.buffer)]
-        run = runs[0]
-        return repeated(run.size, lambda n: moves(runs[1:], far + n * run.far, near + n * run.near))
+        (size, memory_stride, scratchpad_stride), *inner_runs = runs
+
+        def turn(n: Offset) -> Code:
+            return moves(inner_runs, memory + n * memory_stride, scratchpad + n * scratchpad_stride)
+
+        return repeated(size, turn)
 
     return moves(outer[2:], x.offset + box.distance(x.strides), 0)

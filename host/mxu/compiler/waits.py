@@ -5,14 +5,13 @@ state there is, so a loop is followed only until they repeat. Each operand is ta
 touches in any turn, which is exact for a ring's buffers and cautious for memory.
 """
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from mxu.compiler.code import Op, footprint
-from mxu.compiler.registers import Line, Lines, Read, Repeat
+from mxu.compiler.placement import Places
+from mxu.compiler.registers import IndexRead, Line, Lines, Repeat
 from mxu.compiler.scratchpad import CELLS, Cursor, cell_words
 from mxu.ir.affine import least, most
-from mxu.ir.tensor import Node
 from mxu.spec.config import Config
 from mxu.spec.isa.instructions import BANK_SHIFT, FURTHEST_WAIT, Queue, Set
 from mxu.spec.isa.overlap import overlaps
@@ -20,6 +19,8 @@ from mxu.spec.isa.regions import Region
 
 
 class _Span(NamedTuple):
+    """Words of the scratchpad, which start so far after where a ring's cursor stands."""
+
     cursor: int
     start: int
     words: int
@@ -27,6 +28,8 @@ class _Span(NamedTuple):
 
 
 class _Touch(NamedTuple):
+    """A bit for each cell of the scratchpad that is read, and written; and a region of memory."""
+
     read: int
     written: int
     memory: Region | None
@@ -38,12 +41,12 @@ class _State(NamedTuple):
     """Of each queue, the latest first."""
 
 
-def set_waits(lines: Lines, places: Mapping[Node, tuple[int, int]], config: Config) -> None:
+def set_waits(lines: Lines, places: Places, config: Config) -> None:
     _Tracker(places, config).follow(lines, _State((0,) * (max(Cursor) + 1), ((),) * len(Queue)))
 
 
 class _Tracker:
-    def __init__(self, places: Mapping[Node, tuple[int, int]], config: Config) -> None:
+    def __init__(self, places: Places, config: Config) -> None:
         self._places, self._cell = places, cell_words(config)
         self._operands: dict[Line, tuple[list[_Span], Region | None]] = {}
         self._after: dict[tuple[int, _State], _State] = {}
@@ -54,7 +57,7 @@ class _Tracker:
             if isinstance(line, Repeat):
                 state = self._repeat(line, _State(tuple(cursors), tuple(recent)))
                 cursors, recent = list(state.cursors), list(state.recent)
-            elif isinstance(line, Read):  # It waits for everything.
+            elif isinstance(line, IndexRead):  # It waits for everything.
                 recent = [()] * len(Queue)
             elif isinstance(line, Set):
                 if line.register < len(cursors):
@@ -82,14 +85,14 @@ class _Tracker:
     def _touch(self, line: Line, cursors: list[int]) -> _Touch:
         if line not in self._operands:
             op, memory = line.op, None
-            near = [_span(op, name) for name in op.regions if name != "memory"]
+            spans = [_span(op, name) for name in op.regions if name != "memory"]
             if op.buffer and not op.buffer.in_bytes:  # Nothing ever writes over bytes.
                 memory = footprint(op, "memory")
-                memory = memory._replace(start=memory.start + self._places[op.buffer][1])
-            self._operands[line] = near, memory
-        near, memory = self._operands[line]
+                memory = memory._replace(start=memory.start + self._places[op.buffer].address)
+            self._operands[line] = spans, memory
+        spans, memory = self._operands[line]
         cells = [0, 0]
-        for cursor, start, words, written in near:
+        for cursor, start, words, written in spans:
             bank, first = divmod(start + cursors[cursor], 1 << BANK_SHIFT)
             span = (2 << (first + words - 1) // self._cell) - (1 << first // self._cell)
             cells[written] |= span << bank * CELLS

@@ -1,6 +1,6 @@
 """Keeping every message about a file to one short line that names it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -24,6 +24,11 @@ def quote(text: str, limit: int = 60) -> str:
 def shorten(text: str, limit: int) -> str:
     """Cut out the middle, since names and paths differ at both ends."""
     return text if len(text) <= limit else f"{text[: limit // 2]}...{text[-(limit // 2) :]}"
+
+
+def first_few(texts: Sequence[str], most: int) -> str:
+    """With commas between them, and "..." for any more."""
+    return ", ".join([*texts[:most], "..."] if len(texts) > most else texts)
 
 
 @contextmanager

@@ -33,7 +33,11 @@ def read_npy(path: Path, rest: str) -> NDArray[Any]:
 def read_npz(path: Path, rest: str) -> NDArray[Any]:
     """The array, or part of one, that `rest` names. No other member is unpacked."""
     with parsing("a .npz"), zipfile.ZipFile(path) as archive:
-        members = {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
+        members = {
+            m.filename.removesuffix(".npy"): m
+            for m in archive.infolist()
+            if m.filename.endswith(".npy")
+        }
         name, steps = split_name(rest, members)
         member = members[name]
         # zipfile puts no bound on how much the other methods unpack in one read.

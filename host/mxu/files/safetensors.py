@@ -8,7 +8,7 @@ from safetensors import safe_open
 
 from mxu.files.messages import parsing, quote
 from mxu.files.numpy import check_shape
-from mxu.files.selector import Step, select, split_name
+from mxu.files.selector import Subscript, select, split_name
 from mxu.support.errors import InputError
 
 # The library finds BF16 by its name, which numpy knows once mxu has imported ml_dtypes.
@@ -35,7 +35,7 @@ def read_safetensors(path: Path, rest: str) -> NDArray[Any]:
     return select(x, steps)
 
 
-def _split_rows(shape: list[int], steps: list[Step]) -> tuple[range | None, list[Step]]:
+def _split_rows(shape: list[int], steps: list[Subscript]) -> tuple[range | None, list[Subscript]]:
     """The run of rows that the selection starts by taking, if any, and the steps still to take."""
     if shape and all(shape) and steps and steps[0] != ".T":
         first, *other_axes = steps[0]

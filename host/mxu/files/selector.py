@@ -10,14 +10,14 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from mxu.files.messages import quote
+from mxu.files.messages import first_few, quote
 from mxu.support.errors import InputError
 
-Step = tuple[int | slice, ...] | Literal[".T"]
+Subscript = tuple[int | slice, ...] | Literal[".T"]
 """One part of a selection: an index, or a transpose."""
 
-_STEP = re.compile(r"\.T|\[[^\[\]]*\]")
-_selects = re.compile(f"(?:{_STEP.pattern})*").fullmatch
+_SUBSCRIPT = re.compile(r"\.T|\[[^\[\]]*\]")
+_selects = re.compile(f"(?:{_SUBSCRIPT.pattern})*").fullmatch
 _NAMES_SHOWN = 3
 
 
@@ -31,7 +31,7 @@ def split_path(spec: str, extensions: Collection[str]) -> tuple[Path, str]:
     return Path(spec[:end]), spec[end:]
 
 
-def split_name(rest: str, names: Collection[str]) -> tuple[str, list[Step]]:
+def split_name(rest: str, names: Collection[str]) -> tuple[str, list[Subscript]]:
     """Which of a container's arrays the text after its path asks for, and what part of it."""
     if not names:
         raise InputError("holds no arrays")
@@ -50,14 +50,14 @@ def split_name(rest: str, names: Collection[str]) -> tuple[str, list[Step]]:
     return next(iter(names)), parse_selection(rest)
 
 
-def parse_selection(text: str) -> list[Step]:
+def parse_selection(text: str) -> list[Subscript]:
     """The steps in a text such as `[0:128,0:64].T`."""
     if text.startswith(":"):
         raise InputError(f"holds one array with no name; remove {quote(text)}")
-    return [".T" if step == ".T" else _parse_index(step) for step in _STEP.findall(text)]
+    return [".T" if step == ".T" else _parse_index(step) for step in _SUBSCRIPT.findall(text)]
 
 
-def select(x: NDArray[Any], steps: Sequence[Step]) -> NDArray[Any]:
+def select(x: NDArray[Any], steps: Sequence[Subscript]) -> NDArray[Any]:
     """Take the steps in order, as numpy would."""
     for step in steps:
         try:
@@ -84,5 +84,4 @@ def _parse_axis(text: str) -> int | slice:
 
 
 def _some(names: Sequence[str]) -> str:
-    shown = ", ".join(quote(name) for name in names[:_NAMES_SHOWN])
-    return shown + (", ..." if len(names) > _NAMES_SHOWN else "")
+    return first_few([quote(name) for name in names], _NAMES_SHOWN)

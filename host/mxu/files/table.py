@@ -25,7 +25,8 @@ def find_table(rows: list[Row], separator: str) -> tuple[list[Row], list[str]]:
         example = f"; line {rows[-1].line} has {quote(rows[-1].cells[-1])}" if rows else ""
         raise InputError(f"holds no numbers{example}")
     start = next(i for i, row in enumerate(rows) if not _is_heading(row.cells, len(last.cells)))
-    start += _is_numbered_header(rows[start].cells, rows[start + 1 :])
+    if _is_numbered_header(rows[start].cells, rows[start + 1 :]):
+        start += 1
     headings, rows = rows[:start], rows[start:]
 
     open_ended, width = all(row.open_ended for row in rows), len(rows[0].cells)

@@ -25,7 +25,7 @@ def check_output(path: Path, names: Collection[str] = ()) -> None:
         raise InputError(about(path, f"cannot hold {len(names)} arrays; use .npz or .safetensors"))
     for name in names:
         # In .npz, a name ends at a NUL, and numpy takes "y.npy" to mean the array y.
-        lost = "\0" in name or (name.endswith(".npy") and name[:-4] in names)
+        lost = "\0" in name or (name.endswith(".npy") and name.removesuffix(".npy") in names)
         if (kind == ".npz" and lost) or (kind == ".safetensors" and name == "__metadata__"):
             raise InputError(about(path, f"reserves the name {quote(name)}; use another format"))
 

@@ -18,6 +18,7 @@ Sizes = int | NDArray[Any]
 
 
 def require(condition: Any) -> None:
+    """Unless it holds in every case, padding might change a result."""
     if not np.all(condition):
         raise PaddingReaches
 

@@ -18,8 +18,9 @@ def input_names(function: Callable[..., Any], paths: Iterable[Path]) -> list[str
         found = enumerate(inspect.signature(function).parameters.values())
         parameters = {str(n): x.name for n, x in found if x.kind < x.VAR_POSITIONAL}
     names = []
-    for end, first, *rest in map(_keys, paths):
-        argument = parameters.get(first, f"input.{first}") if end == "0" else first
+    for kind, first, *rest in map(_keys, paths):
+        is_positional = kind == "0"
+        argument = parameters.get(first, f"input.{first}") if is_positional else first
         names.append(".".join([argument, *rest]))
     return _distinct(names)
 

@@ -36,11 +36,12 @@ def refuse(refusals: Iterable[Refusal], advice: str = "") -> None:
     listed, host_would_do = [], True
     for use, found in uses.items():
         _, place, obstacle = max(found, key=lambda refusal: bool(refusal.obstacle))
-        where = ", ".join(filter(None, [place, f"{len(found)} uses" * (len(found) > 1)]))
+        count = f"{len(found)} uses" if len(found) > 1 else ""
+        where = ", ".join(filter(None, [place, count]))
         notes = "; ".join(filter(None, [where, obstacle and f"nor on the host, as {obstacle}"]))
         listed.append(f"{use} ({notes})" if notes else use)
         host_would_do &= not obstacle
-    fix = "allow_host=True or --allow-host runs such operators on the host" * host_would_do
+    fix = "allow_host=True or --allow-host runs such operators on the host" if host_would_do else ""
     line = "; ".join(filter(None, [", ".join(listed), fix, advice]))
     raise InputError(f"not supported on the device: {printable(line)}")
 

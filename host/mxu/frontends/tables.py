@@ -15,7 +15,7 @@ FILE = "reference/operators.md"
 
 def page() -> str:
     limits = {
-        name: [entry.note] * bool(entry.note)
+        name: ([entry.note] if entry.note else [])
         + [f"`{key}`: {', '.join(map(str, values))}" for key, values in entry.only.items()]
         for name, entry in sorted(OPERATORS.items())
     }

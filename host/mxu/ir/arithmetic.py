@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from mxu.ir.layout import varies
 from mxu.ir.primitives import (
     LONGEST_ROW,
     Operand,
@@ -137,5 +138,5 @@ def scalar(x: Operand) -> float | None:
     """The one value that `x` has everywhere, if it is known."""
     if not isinstance(x, Tensor):
         return x
-    values = known(x) if x.size and not any(factor.stride for factor in x.factors) else None
+    values = known(x) if x.size and not varies(x.factors) else None
     return None if values is None else float(values.flat[0])

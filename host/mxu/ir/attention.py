@@ -27,7 +27,7 @@ from mxu.ir.arithmetic import (
     subtract,
     where,
 )
-from mxu.ir.layout import Factor, in_step, merged
+from mxu.ir.layout import Factor, in_step, merged, varies
 from mxu.ir.loops import Position, loop, slice_at
 from mxu.ir.primitives import constant, elementwise, matmul
 from mxu.ir.rewriting import improved
@@ -74,12 +74,12 @@ def with_attention_in_loops(outputs: Sequence[Tensor]) -> list[Tensor]:
         if node.op is not Kind.MATMUL or node.value or len(node.operands) > 2:
             return None
         a, w = node.operands
-        for shares, values, turned in (a, w, False), (_turned(w), _turned(a), True):
+        for shares, values, transposed in (a, w, False), (_transposed(w), _transposed(a), True):
             found = _attention(shares, before_copies(values))
             if found and (masks := [*_masks(found)]):
                 last = functools.reduce(minimum, map(last_turn, masks))
                 if scalar(last) != shares.shape[_KEYS] // BLOCK - 1:
-                    y = _turned(_looped(found, last)) if turned else _looped(found, last)
+                    y = _transposed(_looped(found, last)) if transposed else _looped(found, last)
                     return (y if y.is_whole else y.copy()).node
         return None
 
@@ -130,10 +130,10 @@ def _softmax_argument(shares: Tensor) -> Tensor | None:
         for each in (powers, before_copies(powers))
     ):
         return None
-    for exponent in operands_of(before_copies(powers), Kind.EXP):
-        shifted = operands_of(before_copies(exponent), Kind.SUBTRACT)
-        return shifted[0] if shifted and not moves_along(shifted[1], _KEYS) else exponent
-    return None
+    if not (exponents := operands_of(before_copies(powers), Kind.EXP)):
+        return None
+    shifted = operands_of(before_copies(exponents[0]), Kind.SUBTRACT)
+    return shifted[0] if shifted and not moves_along(shifted[1], _KEYS) else exponents[0]
 
 
 def _are_alike(x: Tensor, y: Tensor) -> bool:
@@ -206,32 +206,23 @@ def _looped(found: _Attention, last: Tensor) -> Tensor:
     """Heads that share their keys and values go through as one, with more queries."""
     cuts = in_step([found.keys.axes[_BATCH], found.values.axes[_BATCH]])
     sizes = [pair[0].size for pair in cuts] if cuts else [found.keys.shape[_BATCH]]
-    shared = [n for n, pair in enumerate(cuts or ()) if not any(x.stride for x in pair)]
-    order = (
-        [n for n in range(len(sizes)) if n not in shared] + shared + [len(sizes), len(sizes) + 1]
-    )
+    shared = [n for n, pair in enumerate(cuts or ()) if not varies(pair)]
+    apart = [n for n in range(len(sizes)) if n not in shared]
+    order = [*apart, *shared, len(sizes), len(sizes) + 1]
     batch = found.keys.shape[_BATCH] // math.prod(sizes[n] for n in shared)
 
     def grouped(x: Tensor) -> Tensor:
-        return (
-            x.reshape((*sizes, *x.shape[1:]))
-            .transpose(order)
-            .reshape((batch, x.size // batch // x.shape[2], x.shape[2]))
-        )
+        heads, width = x.reshape((*sizes, *x.shape[1:])).transpose(order), x.shape[2]
+        return heads.reshape((batch, x.size // batch // width, width))
+
+    def unrepeated(x: Tensor, side: int) -> Tensor:
+        """The keys or the values, once for all the heads that share them."""
+        if not cuts:
+            return x
+        return replace(x, axes=(merged(cuts[n][side] for n in apart), *x.axes[1:]))
 
     queries = grouped(found.queries)
-    keys, values = (
-        replace(
-            x,
-            axes=(
-                merged(pair[side] for n, pair in enumerate(cuts) if n not in shared),
-                *x.axes[1:],
-            ),
-        )
-        if cuts
-        else x
-        for side, x in enumerate((found.keys, found.values))
-    )
+    keys, values = unrepeated(found.keys, 0), unrepeated(found.values, 1)
 
     def step(part: Callable[[Tensor, int], Tensor], so_far: Sequence[Tensor]) -> list[Tensor]:
         @functools.cache
@@ -244,9 +235,9 @@ def _looped(found: _Attention, last: Tensor) -> Tensor:
 
         scores, (largest, total, mixed) = block_of(found.scores), so_far
         top = maximum(largest, reduce_max(scores, [_KEYS]))
-        powers, fading = exp(subtract(scores, top)), exp(subtract(largest, top))
-        total = add(multiply(total, fading), reduce_sum(powers, [_KEYS]))
-        return [top, total, add(multiply(mixed, fading), matmul(powers, part(values, 1)))]
+        powers, rescale = exp(subtract(scores, top)), exp(subtract(largest, top))
+        total = add(multiply(total, rescale), reduce_sum(powers, [_KEYS]))
+        return [top, total, add(multiply(mixed, rescale), matmul(powers, part(values, 1)))]
 
     turns, odd = divmod(keys.shape[1], BLOCK)
     starts = (_LOWEST, 1), (0, 1), (0, values.shape[2])
@@ -270,10 +261,10 @@ def _looped(found: _Attention, last: Tensor) -> Tensor:
 def _scores(queries: Tensor, keys: Tensor) -> Tensor:
     """Both ways give the same bits. For a few queries, the scores are less to transpose."""
     if queries.shape[1] > _FEW_QUERIES or any(factor.stride == 1 for factor in keys.axes[1]):
-        return matmul(queries, _turned(keys))
-    scores = _turned(matmul(keys, _turned(queries)))
+        return matmul(queries, _transposed(keys))
+    scores = _transposed(matmul(keys, _transposed(queries)))
     return scores if scores.is_whole else scores.copy()
 
 
-def _turned(x: Tensor) -> Tensor:
+def _transposed(x: Tensor) -> Tensor:
     return x.transpose((0, 2, 1))

@@ -15,5 +15,5 @@ def repeated_like(y: Tensor, x: Tensor) -> Tensor:
     batch, stride = [], y.size
     for size, moves in x.axes[0]:
         stride //= size if moves else 1
-        batch.append(Factor(size, stride * bool(moves)))
+        batch.append(Factor(size, stride if moves else 0))
     return replace(y, axes=(merged(batch), *y.axes[1:]))

@@ -5,7 +5,7 @@ which take the axes in different orders, so that every link is busy in every pha
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -15,19 +15,24 @@ from numpy.typing import NDArray
 from mxu.ir.arithmetic import equal, where
 from mxu.ir.primitives import concatenate, constant, pad, to_bf16, to_fp32
 from mxu.ir.rewriting import like, rewritten, uses_of
-from mxu.ir.routes import Block, Exchange, Hop, Route
-from mxu.ir.scopes import pieces_of
+from mxu.ir.rings import (
+    all_gather_routes,
+    all_to_all_routes,
+    journey,
+    port_of,
+    reduce_scatter_routes,
+    shortest_ways,
+)
+from mxu.ir.routes import Block, Exchange, Route
+from mxu.ir.scopes import pieces_among
 from mxu.ir.tensor import Kind, Node, Tensor, in_order, node_for
 from mxu.spec.collectives import buckets, colours
-from mxu.spec.formats import BFLOAT16, FP32
+from mxu.spec.formats import FP32
 from mxu.spec.pod import Link
-from mxu.support.integers import ceil_div
-
-_WAYS = 1, -1
 
 
 @dataclass(frozen=True)
-class Group:
+class CoreGroup:
     """The cores that differ only along some `axes` of a torus, numbered row-major along those."""
 
     shape: tuple[int, ...]
@@ -59,7 +64,7 @@ class Moves(NamedTuple):
     alike: bool
 
 
-def all_reduce(x: Tensor, group: Group, op: Kind = Kind.ADD) -> Tensor:
+def all_reduce(x: Tensor, group: CoreGroup, op: Kind = Kind.ADD) -> Tensor:
     """In fp32."""
     if not group.axes or not x.size:
         return to_fp32(x)
@@ -69,7 +74,7 @@ def all_reduce(x: Tensor, group: Group, op: Kind = Kind.ADD) -> Tensor:
     return totals.slice(0, 0, x.size).reshape(x.shape)
 
 
-def reduce_scatter(x: Tensor, group: Group, op: Kind = Kind.ADD) -> Tensor:
+def reduce_scatter(x: Tensor, group: CoreGroup, op: Kind = Kind.ADD) -> Tensor:
     """Of a block for each core along the first axis, which the result lacks. In fp32."""
     if not group.axes or not x.size:
         return to_fp32(x.slice(0, 0, 1).reshape(x.shape[1:]))
@@ -77,7 +82,7 @@ def reduce_scatter(x: Tensor, group: Group, op: Kind = Kind.ADD) -> Tensor:
     return _scattered(_by_colour(to_fp32(x), group), group, width, op).reshape(x.shape[1:])
 
 
-def all_gather(x: Tensor, group: Group) -> Tensor:
+def all_gather(x: Tensor, group: CoreGroup) -> Tensor:
     """The group's tensors, along a new first axis."""
     shape = group.count, *x.shape
     if not group.axes or not x.size:
@@ -85,7 +90,7 @@ def all_gather(x: Tensor, group: Group) -> Tensor:
     return _by_core(_gathered(x.reshape([x.size]), group, x.size), group).reshape(shape)
 
 
-def all_to_all(x: Tensor, group: Group) -> Tensor:
+def all_to_all(x: Tensor, group: CoreGroup) -> Tensor:
     """Of a block for each core along the first axis. The result has one from each."""
     if not group.axes or not x.size:
         return x
@@ -95,7 +100,7 @@ def all_to_all(x: Tensor, group: Group) -> Tensor:
         for order, columns in found:
             axis, start = group.axes[order[phase]], group.count * columns.start
             length = group.count * _width(columns) // group.shape[axis]
-            routes += _swapping(axis, group.shape[axis], start, length)
+            routes += all_to_all_routes(axis, group.shape[axis], start, length)
         flat = _exchanged(flat, flat.size, group.exchange(routes))
         for order, columns in found:  # The next axis comes first, and after the last, the first.
             run = flat.slice(0, group.count * columns.start, group.count * _width(columns))
@@ -121,7 +126,7 @@ def moves_of(
     return Moves(tuple(numbers), len(numbers) == 1 and not chosen.any()), chosen
 
 
-def permute(x: Tensor, group: Group, moves: Moves, chosen: Tensor) -> Tensor:
+def permute(x: Tensor, group: CoreGroup, moves: Moves, chosen: Tensor) -> Tensor:
     """All cores make every move, and each keeps the one that it has `chosen`."""
     if moves.alike:
         return _shifted(x, group, moves.steps[0])
@@ -131,10 +136,10 @@ def permute(x: Tensor, group: Group, moves: Moves, chosen: Tensor) -> Tensor:
     return to_bf16(y) if x.node.bf16 else y
 
 
-def _shifted(x: Tensor, group: Group, steps: Sequence[int]) -> Tensor:
+def _shifted(x: Tensor, group: CoreGroup, steps: Sequence[int]) -> Tensor:
     """Every core's tensor goes so many steps along each axis, by all the shortest ways."""
     ways = {
-        axis: _shortest_ways(step, count)
+        axis: shortest_ways(step, count)
         for axis, (step, count) in enumerate(zip(steps, group.shape, strict=True))
         if step
     }
@@ -144,11 +149,11 @@ def _shifted(x: Tensor, group: Group, steps: Sequence[int]) -> Tensor:
     for first in range(len(axes)):
         for choice in range(max(map(len, ways.values()))):
             legs = ((n, *ways[n][choice % len(ways[n])]) for n in axes[first:] + axes[:first])
-            paths.append([_port(axis, way) for axis, way, hops in legs for _ in range(hops)])
+            paths.append([port_of(axis, way) for axis, way, hops in legs for _ in range(hops)])
     routes = []
     for n, ports in enumerate(paths):
         start, end = (x.size * k // len(paths) for k in (n, n + 1))
-        routes.append(Route(end - start, _journey(Block(start), Block(start), ports)))
+        routes.append(Route(end - start, journey(Block(start), Block(start), ports)))
     return _exchanged(x, x.size, group.exchange(routes)).reshape(x.shape)
 
 
@@ -158,14 +163,12 @@ def rounded_before_sending(outputs: Sequence[Tensor]) -> list[Tensor]:
     uses, narrow = uses_of(nodes), set[Node]()
     for node in reversed(nodes):
         moves = node.op is Kind.EXCHANGE and not node.value.combine and node.dtype == FP32
-        rounded = (
-            x in narrow or (x.op is Kind.COPY and x.dtype == BFLOAT16) for x, _ in uses[node]
-        )
+        rounded = (x in narrow or x.rounds_to_bf16 for x, _ in uses[node])
         if moves and node not in wanted and all(rounded):
             narrow.add(node)
     if not narrow:
         return list(outputs)
-    pieces = {x.node for node in nodes for x, *_ in pieces_of(node)}
+    pieces = pieces_among(nodes)
 
     def rule(node: Node, operands: tuple[Tensor, ...]) -> Node:
         if node in narrow:
@@ -176,7 +179,7 @@ def rounded_before_sending(outputs: Sequence[Tensor]) -> list[Tensor]:
     return rewritten(outputs, (), rule)
 
 
-def _scattered(flat: Tensor, group: Group, width: int, op: Kind) -> Tensor:
+def _scattered(flat: Tensor, group: CoreGroup, width: int, op: Kind) -> Tensor:
     """From each colour's blocks, one colour after another, to this core's `width` totals.
 
     `flat` may have several such runs, and then so has the result.
@@ -188,14 +191,16 @@ def _scattered(flat: Tensor, group: Group, width: int, op: Kind) -> Tensor:
         for order, columns in group.colours(width):
             axis = group.axes[order[phase]]
             length = _width(columns) * math.prod(group.sizes[n] for n in order[phase + 1 :])
-            routes += _reducing(axis, group.shape[axis], sources[columns.start], size, length)
+            routes += reduce_scatter_routes(
+                axis, group.shape[axis], sources[columns.start], size, length
+            )
             sources[columns.start] = size
             size += length
         flat = _exchanged(flat, batch * size, group.exchange(routes, op)._replace(batch=batch))
     return flat
 
 
-def _gathered(flat: Tensor, group: Group, width: int) -> Tensor:
+def _gathered(flat: Tensor, group: CoreGroup, width: int) -> Tensor:
     """The way back from `_scattered`."""
     batch = flat.size // width
     sources = {columns.start: columns.start for _, columns in group.colours(width)}
@@ -204,14 +209,16 @@ def _gathered(flat: Tensor, group: Group, width: int) -> Tensor:
         for order, columns in group.colours(width):
             axis = group.axes[order[phase]]
             length = _width(columns) * math.prod(group.sizes[n] for n in order[phase + 1 :])
-            routes += _spreading(axis, group.shape[axis], sources[columns.start], size, length)
+            routes += all_gather_routes(
+                axis, group.shape[axis], sources[columns.start], size, length
+            )
             sources[columns.start] = size
             size += length * group.shape[axis]
         flat = _exchanged(flat, batch * size, group.exchange(routes)._replace(batch=batch))
     return flat
 
 
-def _by_colour(x: Tensor, group: Group) -> Tensor:
+def _by_colour(x: Tensor, group: CoreGroup) -> Tensor:
     """Flat, with each colour's columns of all blocks together, and its first axis outermost."""
     blocks = x.reshape([*group.sizes, x.size // group.count])
     runs = []
@@ -221,7 +228,7 @@ def _by_colour(x: Tensor, group: Group) -> Tensor:
     return concatenate(runs, 0)
 
 
-def _by_core(flat: Tensor, group: Group) -> Tensor:
+def _by_core(flat: Tensor, group: CoreGroup) -> Tensor:
     """The way back from `_by_colour`."""
     parts = []
     for order, columns in group.colours(flat.size // group.count):
@@ -231,63 +238,6 @@ def _by_core(flat: Tensor, group: Group) -> Tensor:
     return concatenate(parts, len(group.axes))
 
 
-def _reducing(axis: int, count: int, source: int, target: int, length: int) -> Iterator[Route]:
-    """A piece sets out from the core after its owner, and each core adds its own on the way."""
-    for way, (first, size) in _halves(length).items():
-        reads = [Block(source + first, length, axis, -way * (n + 1)) for n in range(count)]
-        hops = (Hop(read, None, _port(axis, way)) for read in reads[:-1])
-        yield Route(size, (*hops, Hop(reads[-1], Block(target + first), None)))
-
-
-def _spreading(axis: int, count: int, source: int, target: int, length: int) -> Iterator[Route]:
-    """Each core's piece goes round the ring, and every core keeps a copy."""
-    for way, (first, size) in _halves(length).items():
-        hops = (
-            Hop(
-                None if n else Block(source + first),
-                Block(target + first, length, axis, -way * n),
-                _port(axis, way) if n < count - 1 else None,
-            )
-            for n in range(count)
-        )
-        yield Route(size, tuple(hops))
-
-
-def _swapping(axis: int, count: int, start: int, length: int) -> Iterator[Route]:
-    """Each block goes the shorter way to its core. One for the opposite core goes half each way."""
-    for half, (first, size) in _halves(length).items():
-        journeys: dict[int, list[Hop]] = {way: [] for way in _WAYS}
-        for steps in range(count):
-            ways = _shortest_ways(steps, count)
-            way, hops = ways[_WAYS.index(half) % len(ways)]
-            read, write = (Block(start + first, length, axis, turn) for turn in (steps, -steps))
-            journeys[way] += _journey(read, write, [_port(axis, way)] * hops)
-        yield from (Route(size, tuple(hops)) for hops in journeys.values() if hops)
-
-
-def _journey(read: Block, write: Block, ports: Sequence[int]) -> tuple[Hop, ...]:
-    return tuple(
-        Hop(None if n else read, write if port is None else None, port)
-        for n, port in enumerate([*ports, None])
-    )
-
-
-def _shortest_ways(steps: int, count: int) -> list[tuple[int, int]]:
-    """The way, and the hops, to the core that is `steps` up a ring."""
-    both = [(1, steps), (-1, count - steps)]
-    return [(way, hops) for way, hops in both if 2 * hops <= count]
-
-
-def _halves(length: int) -> Mapping[int, tuple[int, int]]:
-    """For each way round a ring: the first of the numbers that it takes, and how many."""
-    up = ceil_div(length, 2)
-    return {1: (0, up), -1: (up, length - up)}
-
-
-def _port(axis: int, way: int) -> int:
-    return 2 * axis + _WAYS.index(way)
-
-
 def _width(columns: slice) -> int:
     return int(columns.stop - columns.start)
 
@@ -295,7 +245,7 @@ def _width(columns: slice) -> int:
 def _exchanged(x: Tensor, size: int, exchange: Exchange) -> Tensor:
     """It reads `x` in row-major order."""
     source = replace(x, axes=(x.factors,))
-    is_plain = x.node.shaped(x.node.size).is_buffer and not x.node.in_bytes
+    is_plain = x.node.flat.is_buffer and not x.node.in_bytes
     if not is_plain or any(factor.stride != 1 for factor in x.factors):
         source = source.copy()
     return node_for(Kind.EXCHANGE, size, (source,), x.node.dtype, exchange).shaped(size)

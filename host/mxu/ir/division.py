@@ -20,16 +20,16 @@ from mxu.ir.arithmetic import (
 from mxu.ir.composites import floor, is_finite, logical_and, logical_or, sign, truncate
 from mxu.ir.primitives import known
 from mxu.ir.tensor import Tensor
+from mxu.spec.formats import EXACT_INTEGERS, is_power_of_two
 
-_LARGEST_WHOLE = 2.0**24
 _DIGIT_BITS = 22  # Of a quotient, in one step of the long division.
 _HIGHEST_EXPONENT, _LOWEST_EXPONENT = 128, -126
-_HEADROOM = 2.0**-14
+_HEADROOM = 2.0**-14  # Scales large operands down, so that no product below overflows.
 
 
 def quotient(x: Tensor, y: Tensor) -> Tensor:
     """Of whole numbers, exactly, rounded towards zero. It is NaN, for the guards, past 2**24."""
-    is_short = less_equal(absolute(x), _LARGEST_WHOLE)
+    is_short = less_equal(absolute(x), EXACT_INTEGERS)
     return where(is_short, add(truncate(divide(x, y)), 0.0), math.nan)
 
 
@@ -38,7 +38,7 @@ def remainder(x: Tensor, y: Tensor, *, whole: bool) -> Tensor:
     if whole:
         return subtract(x, multiply(quotient(x, y), y))
     size, divisor = absolute(x), absolute(y)
-    if math.frexp(scalar(divisor) or 0)[0] == 0.5:  # A power of two.
+    if is_power_of_two(scalar(divisor) or 0):
         times = divide(size, divisor)
         rest = multiply(subtract(times, floor(times)), divisor)
         rest = where(is_finite(times), rest, subtract(size, size))

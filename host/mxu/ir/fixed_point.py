@@ -11,7 +11,7 @@ import numpy as np
 
 from mxu.ir import layers
 from mxu.ir.arithmetic import add, clamp, divide, multiply, nearest, reduce_sum, subtract
-from mxu.ir.guards import LARGEST
+from mxu.ir.guards import LARGEST_INTEGER
 from mxu.ir.indexing import with_axis
 from mxu.ir.primitives import constant, convert, known, matmul, to_bf16
 from mxu.ir.tensor import DType, Kind, Node, Tensor
@@ -133,7 +133,7 @@ def _is_short(w: Quantized, summed: tuple[int, ...]) -> bool:
     sizes = np.broadcast_to(_WIDEST_LEVEL + 1, w.integers.shape)
     if values is not None and zero is not None:
         sizes = np.abs(values.astype(np.int16)) + np.abs(zero.astype(np.int16))
-    return bool(_WIDEST_LEVEL * sizes.sum(summed).max(initial=0) <= LARGEST)
+    return bool(_WIDEST_LEVEL * sizes.sum(summed).max(initial=0) <= LARGEST_INTEGER)
 
 
 def _is_zero(x: Tensor) -> bool:

@@ -1,18 +1,17 @@
 """Moving vector work into products and inputs. It changes last bits, alike on every core."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from mxu.ir.arithmetic import scalar
-from mxu.ir.layout import split
+from mxu.ir.layout import split, varies
 from mxu.ir.primitives import constant, elementwise, placeholder, to_bf16
 from mxu.ir.rewriting import like, private_nodes, rewritten, uses_of
-from mxu.ir.scopes import pieces_of
+from mxu.ir.scopes import pieces_among
 from mxu.ir.tensor import Kind, Node, Tensor, in_order
-from mxu.spec.formats import BFLOAT16, FP32
+from mxu.spec.formats import BFLOAT16, FP32, SMALLEST_NORMAL, is_power_of_two
 
 
 def folded(outputs: Sequence[Tensor]) -> list[Tensor]:
@@ -28,8 +27,10 @@ def with_rounded_inputs(
         x.node: placeholder(x.shape, BFLOAT16).node
         for x in inputs
         if x.node.dtype == FP32 and x.node not in wanted and uses[x.node]
-        if all(user.op is Kind.COPY and user.dtype == BFLOAT16 for user, _ in uses[x.node])
+        if all(user.rounds_to_bf16 for user, _ in uses[x.node])
     }
+
+    pieces = pieces_among(in_order(outputs))
 
     def rule(node: Node, operands: tuple[Tensor, ...]) -> Node:
         if (source := narrow.get(operands[0].node)) is None:
@@ -37,7 +38,6 @@ def with_rounded_inputs(
         x = replace(operands[0], node=source)
         return source if x.is_whole and node not in pieces else like(node, (x,))
 
-    pieces = {x.node for node in in_order(outputs) for x, *_ in pieces_of(node)}
     new = [replace(x, node=narrow.get(x.node, x.node)) for x in inputs]
     return new, rewritten(outputs, (), rule)
 
@@ -73,9 +73,12 @@ def _fold_attention_scales(outputs: Sequence[Tensor]) -> list[Tensor]:
 def _with_exact_reciprocals(outputs: Sequence[Tensor]) -> list[Tensor]:
     """Multiplying is quicker than dividing, and for a power of two gives the same bits."""
 
+    def has_normal_reciprocal(x: float) -> bool:
+        return float(SMALLEST_NORMAL) < abs(x) < 1 / float(SMALLEST_NORMAL)
+
     def rule(node: Node, operands: tuple[Tensor, ...]) -> Node:
         divisor = scalar(operands[1]) if node.op is Kind.DIVIDE else None
-        if divisor and abs(math.frexp(divisor)[0]) == 0.5 and abs(math.log2(abs(divisor))) < 126:
+        if divisor and is_power_of_two(abs(divisor)) and has_normal_reciprocal(divisor):
             reciprocal = constant(np.float32(1 / divisor)).broadcast_to([node.size])
             return Node(Kind.MULTIPLY, node.size, (operands[0], reciprocal))
         return like(node, operands)
@@ -93,7 +96,7 @@ def _fold_biases(outputs: Sequence[Tensor]) -> list[Tensor]:
             if _is_bare_product(x) and old in private and not bias.node.bf16:
                 a, w = x.node.operands
                 axes = split(bias.factors, (*a.shape[:2], w.shape[2]))
-                if axes and not any(factor.stride for factor in axes[1]):
+                if axes and not varies(axes[1]):
                     return like(x.node, (a, w, replace(bias, axes=axes)))
         return like(node, operands)
 

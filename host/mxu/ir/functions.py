@@ -31,6 +31,7 @@ _TAIL = (
     *(-430.194179, 631.112937, -326.47291, 59.6011729),
     *(-4.92478298, 4.07309449, 2.97764576, -0.918576467),
 )
+_NEAR_ZERO = 2.0**-7  # Below this, tanh and erf are nearer to their tangents than to a formula.
 _TAIL_ENDS = 14.0  # Past here, the tail is below the smallest fp32.
 _LOGIT = 8.53294281, 648.046409, 93.4038562
 
@@ -58,7 +59,7 @@ def sigmoid(x: Tensor) -> Tensor:
 def tanh(x: Tensor) -> Tensor:
     """Near zero the formula would cancel, and x itself is closer."""
     formula = add(multiply(approximate_reciprocal(add(exp(multiply(x, 2.0)), 1.0)), -2.0), 1.0)
-    return where(less(absolute(x), 2.0**-7), x, formula)
+    return where(less(absolute(x), _NEAR_ZERO), x, formula)
 
 
 def erfc(x: Tensor) -> Tensor:
@@ -68,7 +69,7 @@ def erfc(x: Tensor) -> Tensor:
 
 def erf(x: Tensor) -> Tensor:
     slope = multiply(x, 2 / math.sqrt(math.pi))
-    return where(less(absolute(x), 2.0**-7), slope, subtract(1.0, erfc(x)))
+    return where(less(absolute(x), _NEAR_ZERO), slope, subtract(1.0, erfc(x)))
 
 
 def gelu(x: Tensor) -> Tensor:

@@ -18,9 +18,10 @@ from mxu.ir.reductions import reduce_min
 from mxu.ir.rewriting import like, rewritten, uses_of
 from mxu.ir.scopes import scopes_of
 from mxu.ir.tensor import BOOL, INTEGERS, DType, Kind, Node, Tensor, in_order
-from mxu.spec.formats import BFLOAT16
+from mxu.spec.formats import BFLOAT16, EXACT_INTEGERS
 
-LARGEST = 2**24 - 1
+LARGEST_INTEGER = EXACT_INTEGERS - 1
+"""A result up to this was not rounded. 2**24 itself may have been, from one more."""
 Range = tuple[float, float]
 
 _ANY = -math.inf, math.inf
@@ -30,10 +31,12 @@ _ARITHMETIC = {Kind.ADD: np.add, Kind.SUBTRACT: np.subtract, Kind.MULTIPLY: np.m
 
 
 class Guards(NamedTuple):
-    """Attributes:
-    flags: At most one more output, which is 0 if an integer went wrong.
-    names: The operators that it watches.
-    inputs: The integer inputs that the device computes with. The host must check those.
+    """What it takes to check a graph's integers.
+
+    Attributes:
+        flags: At most one more output, which is 0 if an integer went wrong.
+        names: The operators that it watches.
+        inputs: The integer inputs that the device computes with. The host must check those.
     """
 
     flags: list[Tensor]
@@ -42,7 +45,7 @@ class Guards(NamedTuple):
 
 
 def exact_range(dtype: DType) -> Range:
-    return max(np.iinfo(dtype).min, -LARGEST), min(np.iinfo(dtype).max, LARGEST)
+    return max(np.iinfo(dtype).min, -LARGEST_INTEGER), min(np.iinfo(dtype).max, LARGEST_INTEGER)
 
 
 def guarded(outputs: Sequence[Tensor]) -> tuple[list[Tensor], Guards]:
@@ -50,7 +53,7 @@ def guarded(outputs: Sequence[Tensor]) -> tuple[list[Tensor], Guards]:
     nodes = in_order(outputs)
     if not any(node.dtype in INTEGERS for node in nodes if node.op is not Kind.CONSTANT):
         return list(outputs), Guards([], [], set())
-    uses, scopes, ranges = uses_of(nodes), scopes_of(nodes), dict[Node, Range]()
+    uses, scopes, ranges = uses_of(nodes), scopes_of(nodes), _ranges_of(nodes)
     flags: dict[Node | None, list[Tensor]] = defaultdict(list)  # For each loop's counter.
     names: dict[str, None] = {}
     made: dict[Node, Node] = {}
@@ -59,7 +62,7 @@ def guarded(outputs: Sequence[Tensor]) -> tuple[list[Tensor], Guards]:
         """A cast to a float may round."""
         users = (user for user, _ in uses[node] if user.op is not Kind.HOST)
         computing = any(user.dtype in INTEGERS or not _is_cast(user) for user in users)
-        return computing and node.dtype in INTEGERS and np.iinfo(node.dtype).max > LARGEST
+        return computing and node.dtype in INTEGERS and np.iinfo(node.dtype).max > LARGEST_INTEGER
 
     def rule(node: Node, operands: tuple[Tensor, ...]) -> Node:
         return made.setdefault(node, watched(node, operands))
@@ -72,21 +75,16 @@ def guarded(outputs: Sequence[Tensor]) -> tuple[list[Tensor], Guards]:
         new, source = like(node, operands), operands[0]
         if node.op is Kind.HOST and enters_device(node):
             names[node.value.call.name] = None
-            flags[None].append(_within(new.shaped(new.size), exact_range(node.dtype)))
+            flags[None].append(_within(new.flat, exact_range(node.dtype)))
         if not _is_cast(node):
             return new
-        if node.dtype in INTEGERS:
-            (low, high), limits = _range(node.operands[0], ranges), np.iinfo(node.dtype)
-            if not limits.min <= low <= high <= limits.max:
-                names[node.value] = None
-                flags[scopes[node]].append(_within(source, exact_range(node.dtype)))
-                sums = _partial_sums(node.operands[0], made)
-                flags[scopes[node]] += (_within(x, (-LARGEST, LARGEST)) for x in sums)
+        if node.dtype in INTEGERS and _may_overflow(node, ranges):
+            names[node.value] = None
+            flags[scopes[node]].append(_within(source, exact_range(node.dtype)))
+            sums = _partial_sums(node.operands[0], made)
+            flags[scopes[node]] += (_within(x, (-LARGEST_INTEGER, LARGEST_INTEGER)) for x in sums)
         return source.node if source.is_buffer and source.node.bf16 == node.bf16 else new
 
-    for node in nodes:
-        if node.op is not Kind.CONSTANT:
-            ranges[node] = _range_of(node, ranges)
     results = rewritten(outputs, (), rule)
     flag = [functools.reduce(minimum, flags[None])] if flags[None] else []
     inputs = {node for node in nodes if node.op is Kind.INPUT and enters_device(node)}
@@ -97,11 +95,11 @@ def needs_guard(node: Node) -> bool:
     """Whether it is an integer result whose range `guarded` will not be able to bound."""
     if not _is_cast(node) or node.dtype not in INTEGERS:
         return False
-    ranges: dict[Node, Range] = {}
-    for earlier in in_order(node.operands):
-        if earlier.op is not Kind.CONSTANT:
-            ranges[earlier] = _range_of(earlier, ranges)
-    (low, high), limits = _range(node.operands[0], ranges), np.iinfo(node.dtype)
+    return _may_overflow(node, _ranges_of(in_order(node.operands)))
+
+
+def _may_overflow(cast: Node, ranges: Mapping[Node, Range]) -> bool:
+    (low, high), limits = _range(cast.operands[0], ranges), np.iinfo(cast.dtype)
     return not limits.min <= low <= high <= limits.max
 
 
@@ -139,10 +137,19 @@ def _carrying(operands: tuple[Tensor, ...], flag: Tensor) -> tuple[Node, Tensor]
     return loop, Node(Kind.RESULT, 1, (loop.shaped(0),), value=count).shaped()
 
 
+def _ranges_of(nodes: Sequence[Node]) -> dict[Node, Range]:
+    """Of all but constants, which `_range` looks through only if they are needed."""
+    ranges: dict[Node, Range] = {}
+    for node in nodes:
+        if node.op is not Kind.CONSTANT:
+            ranges[node] = _range_of(node, ranges)
+    return ranges
+
+
 def _range(x: Tensor, ranges: Mapping[Node, Range]) -> Range:
     if x.node in ranges:
         return ranges[x.node]
-    values = known(x.node.shaped(x.node.size))
+    values = known(x.node.flat)
     assert values is not None
     return (float(values.min()), float(values.max())) if values.size else _ANY
 
@@ -155,7 +162,8 @@ def _range_of(node: Node, ranges: Mapping[Node, Range]) -> Range:
     if node.op is Kind.COUNTER:
         return 0, node.value - 1
     if node.op in _CHOOSING or node.op is Kind.SELECT:
-        chosen = node.operands[:: 2 if node.op in (Kind.SELECT, Kind.OFFSET) else 1]
+        skips_second = node.op in (Kind.SELECT, Kind.OFFSET)  # A condition, or an index.
+        chosen = node.operands[::2] if skips_second else node.operands
         ends = np.array([_range(x, ranges) for x in chosen] or [_ANY])
         low, high = ends.min(), ends.max()
     elif node.op in _ARITHMETIC:
@@ -163,7 +171,7 @@ def _range_of(node: Node, ranges: Mapping[Node, Range]) -> Range:
         with np.errstate(all="ignore"):
             ends = _ARITHMETIC[node.op].outer(np.array(a, float), np.array(b, float))
         keeps_size = b == ((-1, -1) if node.op is Kind.MULTIPLY else (0, 0))
-        if keeps_size or np.abs(ends).max() <= LARGEST:
+        if keeps_size or np.abs(ends).max() <= LARGEST_INTEGER:
             low, high = ends.min(), ends.max()
     limits = np.iinfo(node.dtype) if node.dtype in INTEGERS else None
     if limits and not limits.min <= low <= high <= limits.max:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mxu.ir.arithmetic import equal, reduce_max, where
+from mxu.ir.arithmetic import add, equal, less, less_equal, minimum, multiply, reduce_max, where
 from mxu.ir.primitives import Operand, concatenate, constant, known, on_host, pad
 from mxu.ir.scopes import BadIndex
-from mxu.ir.tensor import Tensor
+from mxu.ir.tensor import Kind, Node, Tensor
 
 _MOST_PIECES = 16
 
@@ -32,6 +32,16 @@ class Gather:
         return [table[_checked(indices, table.shape, self.wraps)]]
 
 
+def is_gather(node: Node) -> bool:
+    return node.op is Kind.HOST and isinstance(node.value.call, Gather)
+
+
+def from_start(index: Tensor, size: int) -> Tensor:
+    """A negative index counts from the end. One out of range stays as it is, for the message."""
+    from_end = minimum(less(index, 0.0), less_equal(-size, index))
+    return add(index, multiply(from_end, size))
+
+
 def iota(shape: Sequence[int], axis: int) -> Tensor:
     """Each item's index along `axis`."""
     counts = np.arange(shape[axis]).reshape(-1, *[1] * (len(shape) - 1 - axis % len(shape)))
@@ -40,7 +50,8 @@ def iota(shape: Sequence[int], axis: int) -> Tensor:
 
 def moved(x: Tensor, source: Sequence[int], destination: Sequence[int]) -> Tensor:
     """As `numpy.moveaxis`."""
-    return x.transpose(np.moveaxis(np.empty(range(x.ndim)), source, destination).shape)
+    numbered = np.empty(range(x.ndim))  # Axis n has n items, so its shape shows where each went.
+    return x.transpose(np.moveaxis(numbered, source, destination).shape)
 
 
 def with_axis(x: Tensor, axis: int, sizes: Sequence[int]) -> Tensor:
@@ -79,7 +90,7 @@ def pad_interior(x: Tensor, gaps: Sequence[int], fill: Operand = 0.0) -> Tensor:
     """Put `gaps[n]` items between neighbours along axis n."""
     for axis, (size, gap) in enumerate(zip(x.shape, gaps, strict=True)):
         if gap and size > 1:
-            widths = [(0, gap * (n == axis + 1)) for n in range(x.ndim + 1)]
+            widths = [(0, gap if n == axis + 1 else 0) for n in range(x.ndim + 1)]
             shape = (*x.shape[:axis], size * (gap + 1), *x.shape[axis + 1 :])
             spread = pad(with_axis(x, axis, (size, 1)), widths, fill).reshape(shape)
             x = spread.slice(axis, 0, shape[axis] - gap)
@@ -139,7 +150,8 @@ def choose(x: Tensor, indices: Tensor, axis: int) -> Tensor:
 
 
 def require_inside(index: NDArray[Any], size: int, *, wraps: bool) -> None:
-    if (outside := index[~((index >= -size * wraps) & (index < size))]).size:
+    lowest = -size if wraps else 0
+    if (outside := index[~((index >= lowest) & (index < size))]).size:
         raise BadIndex(float(outside[0]), size)
 
 

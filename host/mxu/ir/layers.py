@@ -87,7 +87,7 @@ def overhanging(x: Tensor, windows: Windows) -> list[Window]:
         spare = window.before + size + window.after - window.reach
         overhang = -spare % window.step
         starts_inside = spare + overhang < window.before + size
-        wider.append(window._replace(after=window.after + overhang * starts_inside))
+        wider.append(window._replace(after=window.after + overhang) if starts_inside else window)
     return wider
 
 

@@ -23,6 +23,11 @@ def length(axis: Iterable[Factor]) -> int:
     return math.prod(factor.size for factor in axis)
 
 
+def varies(axis: Iterable[Factor]) -> bool:
+    """False if all of its items are one number of the node, as along a broadcast."""
+    return any(factor.stride for factor in axis)
+
+
 def merged(factors: Iterable[Factor]) -> Axis:
     """The same indices in the fewest factors. Equal sequences of indices give equal tuples."""
     kept: list[Factor] = []
@@ -35,8 +40,11 @@ def merged(factors: Iterable[Factor]) -> Axis:
 
 
 def row_major(shape: Sequence[int]) -> tuple[Axis, ...]:
-    strides = [*accumulate(reversed(shape), mul, initial=1)][-2::-1] if shape else []
-    return tuple(merged([Factor(*pair)]) for pair in zip(shape, strides, strict=True))
+    axes, stride = [], 1
+    for size in reversed(shape):
+        axes.append(merged([Factor(size, stride)]))
+        stride *= size
+    return tuple(reversed(axes))
 
 
 def split(factors: Iterable[Factor], shape: Sequence[int]) -> tuple[Axis, ...] | None:

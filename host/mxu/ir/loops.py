@@ -89,7 +89,7 @@ def slice_at(x: Tensor, axis: int, position: Position, size: int) -> Tensor:
     x = x if len(x.axes[axis]) < 2 else x.copy()
     shift = _shift(x, axis, position, size)
     left = x.node.size - shift.first - max(0, shift.step * (shift.limit - 1))
-    operands = x.node.shaped(x.node.size), _readable(position.index)
+    operands = x.node.flat, _readable(position.index)
     node = Node(Kind.OFFSET, left, operands, x.node.dtype, shift)
     return replace(x.slice(axis, 0, size), node=node)
 
@@ -134,7 +134,7 @@ def _like(x: Tensor, kind: Kind, operands: tuple[Tensor, ...], value: object = N
 
 def _flat(x: Tensor) -> Tensor:
     node = (x if x.is_buffer else x.copy()).node
-    return node.shaped(node.size)
+    return node.flat
 
 
 def _readable(index: Tensor) -> Tensor:

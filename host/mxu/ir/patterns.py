@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from mxu.ir import functions
 from mxu.ir.arithmetic import reciprocal, scalar
-from mxu.ir.layout import split
+from mxu.ir.layout import split, varies
 from mxu.ir.primitives import constant, known, to_bf16, unrounded
 from mxu.ir.rewriting import Uses, improved, private_nodes
 from mxu.ir.tensor import Kind, Node, Tensor, in_order
@@ -48,7 +48,7 @@ def _normalization(node: Node) -> Node | None:
     """A softmax or a norm divides once a row, and then multiplies. Other quotients stay exact."""
     if node.op is not Kind.DIVIDE or (divisor := node.operands[1]).node.size == node.size:
         return None
-    x, each = node.operands[0], divisor.node.shaped(divisor.node.size)
+    x, each = node.operands[0], divisor.node.flat
     is_softmax = _follows(each, Kind.ROW_SUM, Kind.EXP, Kind.SUBTRACT) and (
         each.node.operands[0].node is x.node
         and x.node.operands[0].node.operands[1].node.op is Kind.ROW_MAX
@@ -97,7 +97,7 @@ def scale_and_shift(node: Node, private: Uses) -> ScaledProduct | None:
     scale, shift = np.ones((shape[0], 1, shape[2])), np.zeros((shape[0], 1, shape[2]))
     for op, operand in reversed(steps):
         axes = split(operand.factors, shape)
-        if not axes or any(factor.stride for factor in axes[1]):
+        if not axes or varies(axes[1]):
             return None
         values = np.float64(known(replace(operand, axes=axes).slice(1, 0, 1)))
         with np.errstate(all="ignore"):
@@ -111,9 +111,10 @@ def scale_and_shift(node: Node, private: Uses) -> ScaledProduct | None:
 
 def _affine_step(node: Node) -> tuple[Tensor, Tensor] | None:
     """What a node computes from, and the constant that it adds or scales by."""
-    orders = (1, -1) if node.op in (Kind.ADD, Kind.MULTIPLY) else (1,)
-    for order in orders if node.op in _AFFINE else ():
-        x, other = node.operands[::order]
+    if node.op not in _AFFINE:
+        return None
+    commutes = node.op in (Kind.ADD, Kind.MULTIPLY)
+    for x, other in [node.operands, node.operands[::-1]] if commutes else [node.operands]:
         if x.is_whole and other.node.op is Kind.CONSTANT:
             return x, other
     return None
@@ -121,7 +122,7 @@ def _affine_step(node: Node) -> tuple[Tensor, Tensor] | None:
 
 def _gelu_argument(node: Node, private: Uses) -> Tensor | None:
     """The x of 0.5 × x × (1 + erf(x / √2)), or of erfc's form, however the factors are grouped."""
-    for outer, inner in _products(node.shaped(node.size)):
+    for outer, inner in _products(node.flat):
         for factors in [outer, inner], *([outer, *pair] for pair in _products(inner)):
             tensors = [x for x in factors if isinstance(x, Tensor)]
             scale = math.prod(x for x in factors if not isinstance(x, Tensor))
@@ -146,7 +147,7 @@ def _applies(y: Tensor, function: Function, x: Tensor, scale: float) -> bool:
 
     def recipe(result: Tensor, argument: Tensor) -> list[object]:
         nodes = in_order([result], [argument.node])
-        return [(n.op, scalar(n.shaped(n.size)), len(n.operands)) for n in nodes]
+        return [(n.op, scalar(n.flat), len(n.operands)) for n in nodes]
 
     return any(
         math.isclose(_ratio(u, x), scale, rel_tol=_CLOSE) and recipe(y, u) == recipe(function(u), u)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from mxu.ir.evaluate import arithmetic_of, numbers
-from mxu.ir.layout import Axis, Factor, in_step, merged, row_major
+from mxu.ir.layout import Axis, Factor, in_step, merged, row_major, varies
 from mxu.ir.tensor import (
     BOOL,
     COMPARISONS,
@@ -96,7 +96,7 @@ def to_bf16(x: Tensor) -> Tensor:
     if 2 * x.size < node.size or not x.size:
         return elementwise(Kind.COPY, x, dtype=BFLOAT16)
     if node.op is not Kind.ASSEMBLE:
-        return replace(x, node=_make(Kind.COPY, node.size, (node.shaped(node.size),), BFLOAT16))
+        return replace(x, node=_make(Kind.COPY, node.size, (node.flat,), BFLOAT16))
     if "bf16" not in node.users:
         places = (Tensor(node, offset, (factors,)) for offset, factors in node.value)
         sources = (to_bf16(piece.node.operands[0]) for piece in node.operands)
@@ -242,7 +242,7 @@ def _traverse(
     if None in cut:
         return tuple(replace(x, axes=(x.factors,)) for x in tensors), row_major(tensors[0].shape)
     steps = [(axis, factors) for axis, found in enumerate(cut) for factors in found or ()]
-    moving = [n for n, (_, factors) in enumerate(steps) if any(f.stride for f in factors)]
+    moving = [n for n, (_, factors) in enumerate(steps) if varies(factors)]
 
     def rank(which: int) -> tuple[bool, bool, int]:
         node, full = tensors[which].node, all(steps[n][1][which].stride for n in moving)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from mxu.ir.arithmetic import multiply
 from mxu.ir.batches import distinct_matrices, repeated_like
-from mxu.ir.indexing import Gather
+from mxu.ir.indexing import is_gather
 from mxu.ir.loops import Position, slice_at
 from mxu.ir.patterns import scale_and_shift
 from mxu.ir.primitives import constant, convert, on_host, unrounded
@@ -20,7 +20,8 @@ from mxu.ir.tensor import Kind, Node, Tensor, in_order
 from mxu.spec.formats import FP32, SMALLEST_NORMAL, to_fp32
 from mxu.support.errors import InputError
 
-LARGEST = 127
+_A, _W = 0, 1  # Among a product's operands.
+_LARGEST_INT8 = 127
 _SHORTEST_ROW = 32  # A narrower table is no embedding, and its scales would undo the saving.
 _ROUND_TRIP = 2.0**-22  # A quotient and a product each round once.
 
@@ -41,7 +42,7 @@ def quantized(outputs: Sequence[Tensor]) -> list[Tensor]:
     rounded, rounded_table = functools.cache(_rounded), functools.cache(_rounded_table)
 
     def better(node: Node) -> Node | None:
-        if _is_gather(node):
+        if is_gather(node):
             table = rounded_table(node.operands[0], len(node.operands) - 1)
             return table and _looked_up(node, table)
         if not (found := scale_and_shift(node, private)):
@@ -56,7 +57,8 @@ def quantized(outputs: Sequence[Tensor]) -> list[Tensor]:
             if scales is None or not (folded := _folded(scales, scale, shift)):
                 return None
             scales, start = folded
-            operands += [start.broadcast_to(shape)] * bool(shift.any())
+            if shift.any():
+                operands.append(start.broadcast_to(shape))
         y = Node(Kind.MATMUL, node.size, tuple(operands), FP32, product.value, product.layer)
         if scales is None:
             return y
@@ -70,7 +72,7 @@ def has_int8_weights(outputs: Sequence[Tensor]) -> bool:
     return any(
         x.op is Kind.CONSTANT and x.in_bytes
         for node in in_order(outputs)
-        if node.op is Kind.MATMUL or _is_gather(node)
+        if node.op is Kind.MATMUL or is_gather(node)
         for x in map(_origin, node.operands[:2])
     )
 
@@ -87,7 +89,7 @@ def multiplied_inputs(outputs: Sequence[Tensor]) -> set[Node]:
 
 def _side_of_weights(product: Node) -> int | None:
     """W if it is constant; or else A, unless that is a convolution's image."""
-    for side in (1, 0)[: 1 if product.value else 2]:
+    for side in [_W] if product.value else [_W, _A]:
         x = distinct_matrices(product.operands[side])
         offsets = [node for node in _path(x) if node.op is Kind.OFFSET]
         if (source := _origin(x)).op is Kind.CONSTANT and len(offsets) < 2:
@@ -103,7 +105,7 @@ def _rounded(x: Tensor, side: int, layer: str) -> Rounded:
     if not np.isfinite(weights).all():
         where = f"the weights of {layer!r}" if layer else "some weights"
         raise InputError(f'{where} are not all finite, so int8 cannot hold them; use "bf16"')
-    integers, scales = _to_int8(weights, (-2 if side else -1,))
+    integers, scales = _to_int8(weights, (-2 if side == _W else -1,))
 
     def placed(values: NDArray[Any]) -> Tensor:
         y = constant(values)
@@ -113,10 +115,6 @@ def _rounded(x: Tensor, side: int, layer: str) -> Rounded:
         return repeated_like(y.reshape(y.shape[1:]), x)
 
     return Rounded(placed(integers), None if scales is None else placed(scales))
-
-
-def _is_gather(node: Node) -> bool:
-    return node.op is Kind.HOST and isinstance(node.value.call, Gather)
 
 
 def _rounded_table(table: Tensor, indexed: int) -> Rounded | None:
@@ -148,9 +146,9 @@ def _to_int8(
 ) -> tuple[NDArray[np.int8], NDArray[np.float32] | None]:
     """The numbers along `axes` share a scale, which makes the largest ±127."""
     largest = np.abs(weights).max(axes, keepdims=True)
-    if largest.max() <= LARGEST and (weights == np.rint(weights)).all():
+    if largest.max() <= _LARGEST_INT8 and (weights == np.rint(weights)).all():
         return weights.astype(np.int8), None
-    scales = np.where(largest, np.maximum(largest / LARGEST, SMALLEST_NORMAL), 1).astype(FP32)
+    scales = np.where(largest, np.maximum(largest / _LARGEST_INT8, SMALLEST_NORMAL), 1).astype(FP32)
     return np.rint(weights / scales.astype(np.float64)).astype(np.int8), scales
 
 

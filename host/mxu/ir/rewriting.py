@@ -29,7 +29,7 @@ def improved(outputs: Sequence[Tensor], better: Callable[[Node], Node | None]) -
     for old in in_order(outputs):
         with layer(old.layer):
             found = better(old) or old
-        for node in in_order([found.shaped(found.size)], new):
+        for node in in_order([found.flat], new):
             if node not in new:
                 operands = tuple(replace(x, node=new[x.node]) for x in node.operands)
                 new[node] = like(node, operands) if operands else node

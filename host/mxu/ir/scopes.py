@@ -1,6 +1,6 @@
 """Which loop each node is in. A graph is flat: a loop's body is whatever depends on its counter."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from mxu.ir.layout import Axis
@@ -49,6 +49,11 @@ def pieces_of(node: Node) -> list[tuple[Tensor, int, Axis]]:
     if node.op is Kind.UPDATE:
         return [(node.operands[1], node.value.place.offset, node.value.place.factors)]
     return []
+
+
+def pieces_among(nodes: Iterable[Node]) -> set[Node]:
+    """The copies that fill any of these nodes."""
+    return {piece.node for node in nodes for piece, *_ in pieces_of(node)}
 
 
 def positions_of(node: Node) -> list[tuple[Tensor, int, int, int]]:

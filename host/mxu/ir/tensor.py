@@ -164,7 +164,18 @@ class Node:
 
     @property
     def memory_dtype(self) -> DType:
-        return self.dtype if self.in_bytes else BFLOAT16 if self.bf16 else FP32
+        if self.in_bytes:
+            return self.dtype
+        return BFLOAT16 if self.bf16 else FP32
+
+    @property
+    def rounds_to_bf16(self) -> bool:
+        return self.op is Kind.COPY and self.dtype == BFLOAT16
+
+    @property
+    def flat(self) -> "Tensor":
+        """All of its numbers, along one axis."""
+        return self.shaped(self.size)
 
     def shaped(self, *shape: int) -> "Tensor":
         return Tensor(self, 0, row_major(shape))

@@ -53,13 +53,13 @@ def _interleaved(parts: Sequence[Tensor], axis: int, window: Window, size: int) 
     meeting: list[list[Tensor]] = [[] for _ in range(step)]
     for n, part in enumerate(parts):
         ahead, phase = divmod(n * window.dilation, step)
-        meeting[phase].append(_widened(part, axis, ahead, most - ahead))
+        meeting[phase].append(_padded_along(part, axis, ahead, most - ahead))
     zeros = constant(np.float32(0)).broadcast_to(shape)
     sums = (functools.reduce(add, terms or [zeros]) for terms in meeting)
     y = concatenate([with_axis(total, axis, (shape[axis], 1)) for total in sums], axis + 1)
     shape[axis] *= step
-    return _widened(y.reshape(shape), axis, -window.before, window.before + size - shape[axis])
+    return _padded_along(y.reshape(shape), axis, -window.before, window.before + size - shape[axis])
 
 
-def _widened(x: Tensor, axis: int, before: int, after: int) -> Tensor:
+def _padded_along(x: Tensor, axis: int, before: int, after: int) -> Tensor:
     return pad_or_crop(x, [(before, after) if n == axis else (0, 0) for n in range(x.ndim)])

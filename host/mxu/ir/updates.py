@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mxu.ir.arithmetic import add, clamp, less, less_equal, minimum, multiply, subtract, where
-from mxu.ir.indexing import gather, iota, moved, require_inside
-from mxu.ir.layout import Factor, merged
+from mxu.ir.arithmetic import clamp, subtract, where
+from mxu.ir.indexing import from_start, gather, iota, moved, require_inside
+from mxu.ir.layout import Factor, merged, varies
 from mxu.ir.loops import Position, loop, overwritten, slice_at, update_at
 from mxu.ir.primitives import constant, convert, known, placeholder
 from mxu.ir.reductions import Combine, cumulative
@@ -59,7 +59,7 @@ def scatter(
             old = Tensor(old.node, place.offset, place.axes)
             return _placed(x, place, combine(old, values) if combine else values)
     if wraps:
-        indices = list(map(_from_start, indices, x.shape))
+        indices = list(map(from_start, indices, x.shape))
     flat = [index.broadcast_to(outer).reshape((math.prod(outer),)) for index in indices]
     return _row_by_row(x, flat, values.reshape((math.prod(outer), *rest)), combine)
 
@@ -77,7 +77,7 @@ def put(x: Tensor, places: Tensor, values: Tensor, axis: int, *, wraps: bool = T
             return with_slice(x, values, axis, int(given[0]) % x.shape[axis])
         y = scatter(moved(x, [axis], [0]), [places], moved(values, [axis], [0]), wraps=wraps)
         return moved(y, [0], [axis])
-    places = _from_start(places, x.shape[axis]) if wraps else places
+    places = from_start(places, x.shape[axis]) if wraps else places
     x, values = _alike(x, values)
     if (places.size == 1 or _follow_on(places)) and places.size < x.shape[axis]:
         return update_at(x, values, {axis: Position(places.slice(0, 0, 1))})
@@ -98,7 +98,7 @@ def _follow_on(places: Tensor) -> bool:
     is_sum = places.is_whole and places.node.op is Kind.ADD
     for steps, first in (places.node.operands, places.node.operands[::-1]) if is_sum else ():
         if (values := known(steps)) is not None and (np.diff(values) == 1).all():
-            return not any(factor.stride for factor in first.factors)
+            return not varies(first.factors)
     return False
 
 
@@ -152,11 +152,6 @@ def _evenly_spaced(shape: Sequence[int], starts: NDArray[Any], row: Sequence[int
         return None
     outer = (merged([Factor(*pair)]) for pair in zip(starts.shape, steps, strict=True))
     return Tensor(placeholder(shape).node, first, (*outer, *placeholder(row).axes))
-
-
-def _from_start(index: Tensor, size: int) -> Tensor:
-    """One that is out of range stays as it is, for the message."""
-    return add(index, multiply(minimum(less(index, 0.0), less_equal(-size, index)), size))
 
 
 def _row_by_row(

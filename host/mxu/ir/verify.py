@@ -117,9 +117,8 @@ def _suits_its_kind(node: Node) -> bool:
             in_turn = x.node.number < piece.node.number  # It may be copied just before that.
             return _are_alike(node, x.node) and _is_buffer(x) and has_indices and in_turn
         case Kind.COUNTER, (x, *last) if x.node.op is Kind.CONSTANT and _is_all_of(x):
-            if last and not (
-                shapes[1:] == [()] and is_readable(last[0]) and 1 < x.size <= MOST_TURNS
-            ):
+            ends_early = shapes[1:] == [()] and is_readable(last[0]) and 1 < x.size <= MOST_TURNS
+            if last and not ends_early:
                 return False
             counts = _are_counts(value) and 0 < value == x.size and node.size == 1 and not node.bf16
             return counts and not x.node.bf16 and np.array_equal(x.node.value, np.arange(value))

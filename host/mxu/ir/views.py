@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from mxu.ir.layout import Axis, Factor, merged
+from mxu.ir.layout import Axis, Factor, merged, varies
 from mxu.ir.tensor import Kind, Tensor
 
 
@@ -55,7 +55,7 @@ def before_copies(x: Tensor) -> Tensor:
 
 
 def moves_along(x: Tensor, axis: int) -> bool:
-    return any(factor.stride for factor in x.axes[axis])
+    return varies(x.axes[axis])
 
 
 def without_repeats(x: Tensor) -> Tensor:

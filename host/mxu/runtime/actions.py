@@ -25,15 +25,15 @@ _WORD_BYTES, _FP32_BYTES = 2, 4
 
 
 def actions_of(i: Instruction, config: Config) -> Actions:
-    """But for the bytes on the memory bus, which are counted there."""
+    """What one instruction does. Bytes on the memory bus are left to the bus's own counters."""
     if isinstance(i, Matmul):
         a, w, c, y = operand_bytes(i, config)
         moved = Counter(scratchpad_read=a + w + c, scratchpad_write=y)
         return unit_actions(i.m, i.k, i.n, config, i.start, i.finish) + moved
     if isinstance(i, Vector):
-        operands = [(i.a_format, i.a_spread), (i.b_format, i.b_spread)][
-            : 1 + (i.operation in BINARY)
-        ]
+        operands = [(i.a_format, i.a_spread)]
+        if i.operation in BINARY:
+            operands.append((i.b_format, i.b_spread))
         values = {Spread.FULL: i.rows * i.cols, Spread.PER_ROW: i.rows, Spread.IMMEDIATE: 0}
         results = values[Spread.PER_ROW if i.operation in REDUCTIONS else Spread.FULL]
         return Counter(
@@ -54,7 +54,7 @@ def actions_of(i: Instruction, config: Config) -> Actions:
     return Counter()
 
 
-def repeated(i: Instruction, times: int, config: Config) -> Actions:
+def repeated_actions(i: Instruction, times: int, config: Config) -> Actions:
     return Counter({name: times * count for name, count in actions_of(i, config).items()})
 
 
@@ -94,7 +94,7 @@ def unit_idling(cycles: int, config: Config) -> Actions:
 
 
 def idling(cycles: int, config: Config) -> Actions:
-    """What the whole core does."""
+    """What the whole core spends in every cycle, busy or not."""
     return unit_idling(cycles, config) + Counter(
         lane_cycle=cycles * config.lanes, core_cycle=cycles
     )
@@ -103,6 +103,6 @@ def idling(cycles: int, config: Config) -> Actions:
 def operand_bytes(i: Matmul, config: Config) -> tuple[int, int, int, int]:
     """Of A, W, C and Y, between the scratchpad and the matrix unit."""
     a = _WORD_BYTES * i.m * i.k * ceil_div(i.n, config.cols)
-    c = _FP32_BYTES * i.n * (i.m if i.c_stride else 1) * (i.start is Start.INITIAL)
+    c = _FP32_BYTES * i.n * (i.m if i.c_stride else 1) if i.start is Start.INITIAL else 0
     each = {Finish.ACCUMULATOR: 0, Finish.BF16: _WORD_BYTES, Finish.FP32: _FP32_BYTES}[i.finish]
     return a, _WORD_BYTES * i.k * i.n, c, each * i.m * i.n

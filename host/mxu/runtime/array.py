@@ -61,7 +61,7 @@ class Array(Readable):
     @property
     def mT(self) -> "Array":
         """The same memory with the last two axes swapped."""
-        return self._ordered((*self._order[:-2], *self._order[:-3:-1]))
+        return self._ordered((*self._order[:-2], *reversed(self._order[-2:])))
 
     def numpy(self) -> NDArray[Any]:
         """A copy on the host."""
@@ -111,7 +111,7 @@ class Array(Readable):
 Given = Array | NDArray[Any]
 
 
-class Layout(NamedTuple):
+class StoredLayout(NamedTuple):
     """An array is its row-major memory, with the axes put in `order`."""
 
     stored_shape: tuple[int, ...]
@@ -157,5 +157,5 @@ def is_row_major(array: Array) -> bool:
     return moved == sorted(moved)
 
 
-def layout_of(array: Array) -> Layout:
-    return Layout(array._stored_shape, array._order, array.dtype)
+def layout_of(array: Array) -> StoredLayout:
+    return StoredLayout(array._stored_shape, array._order, array.dtype)

@@ -18,7 +18,7 @@ Signature = Mapping[str, Hashable]
 """All that a compilation depends on, in named parts, such as {"input x": "float32[1, 128]"}."""
 
 _KEPT = 16
-_STORM = 6
+_COMPILATIONS_TO_WARN = 6
 _CHANGES_SHOWN = 3
 
 
@@ -53,7 +53,7 @@ class CompileCache:
                 with collector_paused():
                     self._kept[key] = Compiled(specialize(), self._device, self._runners)
                 self.compilations += 1
-                if self.compilations == _STORM:
+                if self.compilations == _COMPILATIONS_TO_WARN:
                     self._warn(signature)
             self._kept.move_to_end(key)
             self._previous = dict(signature)

@@ -15,12 +15,12 @@ from mxu.ir.indexing import Gather
 from mxu.runtime.array import Array, Given, place_of
 from mxu.runtime.device import Device, session_of
 from mxu.runtime.interface import Shape, is_whole, resized
-from mxu.runtime.report import Report, profiled
+from mxu.runtime.profiling import profiled
+from mxu.runtime.report import Report
 from mxu.runtime.runner import NoRoom, Runner
 from mxu.runtime.specialization import Specialization
+from mxu.spec.formats import EXACT_INTEGERS
 from mxu.support.errors import InputError
-
-_EXACT = 1 << 24
 
 
 class NeedsValues(Exception):
@@ -64,7 +64,7 @@ class Compiled:
             self.executable = self._runner(self._tables).executable
             outputs = self._outputs(self._runner(self._tables), arguments, report)
         if self.source.guarded:
-            check = partial(self._require_unbroken, outputs.pop())
+            check = partial(self._require_exact_integers, outputs.pop())
             results = [place_of(y) for y in outputs if isinstance(y, Array)]
             session_of(self._device).when_done(check, results)
         return outputs
@@ -81,7 +81,7 @@ class Compiled:
         for slot, (name, shape) in enumerate(self.source.shapes.items()):
             x = padded_to(inputs[name], shape)
             if slot in on_device and is_whole(x.dtype) and x.dtype.itemsize > 1:
-                _require_exact(np.asarray(x), f"the input {quote(name)}", _EXACT)
+                _require_exact(np.asarray(x), f"the input {quote(name)}", EXACT_INTEGERS)
             arguments.append(x)
         outputs = self(arguments + [np.array(sizes[name]) for name in self.source.lengths], report)
         results = []
@@ -90,11 +90,11 @@ class Compiled:
             y = np.asarray(output)[kept]
             if isinstance(output, Array) and is_whole(port.dtype):
                 y = y.astype(np.float32)
-                _require_exact(y, f"the output {quote(port.name)}", _EXACT - 1)
+                _require_exact(y, f"the output {quote(port.name)}", EXACT_INTEGERS - 1)
             results.append(as_dtype(y, port.dtype).copy())
         return results
 
-    def _require_unbroken(self, flag: Given) -> None:
+    def _require_exact_integers(self, flag: Given) -> None:
         if not np.asarray(flag):
             raise InputError(
                 f"an integer {' or '.join(self.source.guarded)} overflowed its type, passed 2**24 "
@@ -135,5 +135,5 @@ def _require_exact(x: NDArray[Any], what: str, limit: int) -> None:
     if (large := x[~(np.abs(x.astype(np.float64)) <= limit)]).size:
         raise InputError(
             f"{what} has the value {large[0]:.0f}, and the device's integers are exact only "
-            f"below {_EXACT:,}"
+            f"below {EXACT_INTEGERS:,}"
         )

@@ -19,7 +19,7 @@ from mxu.runtime.loader import compiled
 from mxu.runtime.session import Session
 from mxu.runtime.stats import Stats
 from mxu.runtime.target import Target
-from mxu.runtime.timeline import Run, as_trace
+from mxu.runtime.timeline import TracedRun, as_trace
 from mxu.spec.config import Config, require_config, shown
 from mxu.spec.formats import BFLOAT16, BYTES, FP32
 from mxu.spec.isa.instructions import INSTRUCTION_BYTES
@@ -153,7 +153,7 @@ class Device:
         if max_cycles is not None and (not isinstance(max_cycles, Integral) or max_cycles < 1):
             raise InputError(f"max_cycles must be a whole number above 0, not {shown(max_cycles)}")
         if check:
-            verify(bytes(code), self.config, self.memory.size // 2)
+            verify(bytes(code), self.config, self.memory.words)
         with self._session.call():
             try:
                 # The blank instruction halts a program that lacks its `end`.
@@ -212,7 +212,7 @@ class Device:
         """Operands that are to be `rounded` travel as bf16. Sending is slow, so it comes last."""
         with (session := self._session).call():
             arrays = {
-                name: empty(session, x.shape, _travelling(x.dtype, name in rounded), name)
+                name: empty(session, x.shape, _dtype_to_send(x.dtype, name in rounded), name)
                 for name, x in given.items()
                 if not isinstance(x, Array)
             }
@@ -224,8 +224,10 @@ class Device:
             return y.numpy() if len(arrays) == len(given) else y
 
 
-def _travelling(dtype: DType, rounded: bool) -> DType:
-    return dtype if dtype in (BFLOAT16, *BYTES) else BFLOAT16 if rounded else FP32
+def _dtype_to_send(dtype: DType, rounded: bool) -> DType:
+    if dtype in (BFLOAT16, *BYTES):
+        return dtype
+    return BFLOAT16 if rounded else FP32
 
 
 def session_of(device: Device) -> Session:
@@ -235,9 +237,9 @@ def session_of(device: Device) -> Session:
 
 
 @contextmanager
-def recording(device: Device) -> Iterator[list[Run]]:
+def recording(device: Device) -> Iterator[list[TracedRun]]:
     """Trace every program that the device runs meanwhile."""
-    runs: list[Run] = []
+    runs: list[TracedRun] = []
     session = session_of(device)
     session.recorders.append(runs)
     try:

@@ -74,6 +74,10 @@ class Driver(Target):
         if self.progress()[0]:
             self._abort()
 
+    def request_abort(self) -> None:
+        """Tell the core to abort, and do not wait for it."""
+        self._set(CONTROL=Control.ABORT)
+
     def prepare(self) -> None:
         # Its results' memory is free again, and it would write over whatever is put there.
         if self._abandoned:
@@ -112,7 +116,7 @@ class Driver(Target):
             cause, pc = self._wait(job)
         except KeyboardInterrupt:
             with contextlib.suppress(MxuError):
-                self._set(CONTROL=Control.ABORT)
+                self.request_abort()
             raise
         self._abandoned = False
         if cause is not Cause.DONE:
@@ -131,25 +135,16 @@ class Driver(Target):
         return {name: high << 32 | low for name, low, high in pairs}
 
     def _wait(self, job: Job) -> tuple[Cause, int]:
-        polls = still = 0
-        seen = {"cycles": 0, "instructions": 0}
-        link = self.link
+        watch, link, polls = Watch(self, job), self.link, 0
         while True:
             self.link = link  # Polling a busy core keeps nobody waiting.
             self.pause(polls)
-            busy, cause, pc = self.progress()
-            if not busy or cause is Cause.DEADLOCK:  # A bus that never answers keeps it busy.
-                return cause, pc
-            now = self.counters(len(seen))
-            job.advance(now["instructions"] - seen["instructions"])
-            polls, still, seen = polls + 1, still + 1 if now == seen else 0, now
-            if still > _STILL_POLLS:
-                raise ToolError("the core is busy but has stopped counting; reset the device")
-            if job.max_cycles is not None and now["cycles"] > job.max_cycles:
-                self._set(CONTROL=Control.ABORT)
+            if halt := watch.poll():
+                return halt
+            polls += 1
 
     def _abort(self) -> None:
-        self._set(CONTROL=Control.ABORT)
+        self.request_abort()
         for polls in range(_STILL_POLLS):
             self.pause(polls)
             if not self.progress()[0]:
@@ -164,4 +159,29 @@ class Driver(Target):
         return bool(busy), Cause(cause), pc
 
     def _set(self, **values: int) -> None:
+        """Write registers by name."""
         self.write_registers([(Register[name].address, int(v)) for name, v in values.items()])
+
+
+class Watch:
+    """Follows one core's run: it reports progress, and aborts a run that is past its limit."""
+
+    def __init__(self, core: Driver, job: Job) -> None:
+        self._core, self._job = core, job
+        self._seen = {"cycles": 0, "instructions": 0}
+        self._still_polls = 0
+
+    def poll(self) -> tuple[Cause, int] | None:
+        """The cause and the pc, once the core has halted."""
+        busy, cause, pc = self._core.progress()
+        if not busy or cause is Cause.DEADLOCK:  # A bus that never answers keeps it busy.
+            return cause, pc
+        now = self._core.counters(len(self._seen))
+        self._job.advance(now["instructions"] - self._seen["instructions"])
+        self._still_polls = self._still_polls + 1 if now == self._seen else 0
+        self._seen = now
+        if self._still_polls > _STILL_POLLS:
+            raise ToolError("the core is busy but has stopped counting; reset the device")
+        if self._job.max_cycles is not None and now["cycles"] > self._job.max_cycles:
+            self._core.request_abort()
+        return None

@@ -13,7 +13,7 @@ class Heap:
 
     def __init__(self, target: Target) -> None:
         self._target, self._resets = target, target.resets
-        self._free = FreeList(0, target.memory.size // 2)
+        self._free = FreeList(0, target.memory.words)
         self._freed: deque[tuple[int, int]] = deque()
         self._taken = 0
 

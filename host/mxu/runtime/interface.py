@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mxu.files.messages import quote
+from mxu.files.messages import first_few, quote
 from mxu.runtime.array import Array, Given
 from mxu.spec.config import shown
 from mxu.spec.formats import BFLOAT16
@@ -161,8 +161,7 @@ def resized(port: Port, shape: Shape, sizes: Mapping[str, int]) -> Shape:
 
 def listed(names: Iterable[object]) -> str:
     texts = [quote(name) if isinstance(name, str) else shown(name) for name in names]
-    text = ", ".join(texts[:_NAMES_SHOWN]) + ", ..." * (len(texts) > _NAMES_SHOWN)
-    return " ".join(text.split()) or "none"
+    return " ".join(first_few(texts, _NAMES_SHOWN).split()) or "none"
 
 
 def _converted(port: Port, value: object) -> Given:

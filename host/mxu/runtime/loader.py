@@ -8,7 +8,7 @@ from mxu.compiler.program import Program, Weights
 from mxu.ir.primitives import placeholder
 from mxu.ir.tensor import Tensor
 from mxu.ir.verify import verify
-from mxu.runtime.array import Array, Layout, empty, layout_of, place_of, taken_over
+from mxu.runtime.array import Array, StoredLayout, empty, layout_of, place_of, taken_over
 from mxu.runtime.heap import Allocation
 from mxu.runtime.session import Session
 from mxu.spec.config import Config
@@ -81,7 +81,7 @@ def compiled(
 def _program(
     function: Callable[..., Tensor],
     static: tuple[Hashable, ...],
-    layouts: tuple[Layout, ...],
+    layouts: tuple[StoredLayout, ...],
     config: Config,
     memory: Memory,
 ) -> Program:

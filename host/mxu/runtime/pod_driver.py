@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mxu.runtime.driver import Driver
+from mxu.runtime.driver import Driver, Watch
 from mxu.runtime.pod_target import PodTarget
 from mxu.runtime.target import Job
 from mxu.runtime.wiring import miswired
@@ -16,7 +16,6 @@ from mxu.spec.timing.pod import time_symmetric
 from mxu.support.errors import MxuError, ToolError
 
 WIRING_POLLS = 7  # For links to come up, before a cable is blamed.
-_STILL_POLLS = 200  # With no change in a busy core's counters, before it is given up for dead.
 _ECHOES = Cause.NEIGHBOUR_HALTED, Cause.DEADLOCK  # What a fault elsewhere may look like.
 
 
@@ -67,7 +66,8 @@ class PodDriver(PodTarget):
                 break
             cores[0].pause(polls)
         if fault:
-            raise PodHalted(Cause.LINK_DOWN, 0, fault[1], *fault[0])
+            end, reason = fault
+            raise PodHalted(Cause.LINK_DOWN, 0, reason, end.core, end.port)
         settings = [
             (PodRegister.RUN.address, self._new_run()),
             (PodRegister.LINKS.address, sum(1 << port for port in self.torus.ports)),
@@ -94,7 +94,8 @@ class PodDriver(PodTarget):
             raise
         if halts:
             raise self._explained(min(halts, key=lambda halt: _distance(halt.cause)), dead)
-        for number, error in dead.items():
+        if dead:
+            number, error = next(iter(dead.items()))
             raise ToolError(f"core {number}: {error}")
         return [
             self._traced(core.outcome(), job) for core, job in zip(self.drivers, jobs, strict=True)
@@ -110,31 +111,23 @@ class PodDriver(PodTarget):
     def _watch(self, jobs: Sequence[Job]) -> tuple[list[_Halt], dict[int, ToolError]]:
         """Until each core has ended, halted or stopped answering. The hardware spreads a halt."""
         cores, halts, dead = self.drivers, list[_Halt](), dict[int, ToolError]()
-        seen = {n: {"cycles": 0, "instructions": 0} for n in range(len(cores))}
-        polls, still, traffic = 0, [0] * len(cores), [core.link for core in cores]
-        while seen:
-            cores[min(seen)].pause(polls)
+        running = {n: Watch(core, jobs[n]) for n, core in enumerate(cores)}
+        polls, traffic = 0, [core.link for core in cores]
+        while running:
+            cores[min(running)].pause(polls)
             polls += 1
-            for n, before in list(seen.items()):
-                core, job = cores[n], jobs[n]
-                core.link = traffic[n]  # Polling a busy core keeps nobody waiting.
+            for n, watch in list(running.items()):
+                cores[n].link = traffic[n]  # Polling a busy core keeps nobody waiting.
                 try:
-                    busy, cause, pc = core.progress()
-                    if not busy or cause is Cause.DEADLOCK:  # A silent bus keeps it busy.
-                        halts += [] if cause is Cause.DONE else [_Halt(cause, pc, n)]
-                        del seen[n]
-                        continue
-                    seen[n] = now = core.counters(len(before))
-                    job.advance(now["instructions"] - before["instructions"])
-                    still[n] = still[n] + 1 if now == before else 0
-                    if still[n] > _STILL_POLLS:
-                        raise ToolError("the core is busy but has stopped counting")
-                    if job.max_cycles is not None and now["cycles"] > job.max_cycles:
-                        core.write_registers([(Register.CONTROL.address, Control.ABORT.value)])
+                    if halted := watch.poll():
+                        del running[n]
+                        cause, pc = halted
+                        if cause is not Cause.DONE:
+                            halts.append(_Halt(cause, pc, n))
                 except ToolError as error:
+                    del running[n]
                     dead[n] = error
-                    core.abandon()
-                    del seen[n]
+                    cores[n].abandon()
         return halts, dead
 
     def _explained(self, halt: _Halt, dead: dict[int, ToolError]) -> PodHalted:
@@ -159,18 +152,22 @@ class PodDriver(PodTarget):
     def _new_run(self) -> int:
         """Frames of the last run may still be on their way, and must not pass for this one's."""
         held = {core.read_registers(PodRegister.RUN.address, 1)[0] for core in self.drivers}
-        runs = (1 << RUN_BITS) - 1
-        return next(run for n in range(runs) if (run := (max(held) + n) % runs + 1) not in held)
+        last = (1 << RUN_BITS) - 1  # Runs count from 1 to this, and then start again.
+        run = max(held) % last + 1
+        for _ in held:  # Step past those that some core has, of which there are no more than this.
+            if run in held:
+                run = run % last + 1
+        return run
 
     def _give_up(self) -> None:
         for core in self.drivers:
             core.abandon()
             with contextlib.suppress(MxuError):
-                core.write_registers([(Register.CONTROL.address, Control.ABORT.value)])
+                core.request_abort()
                 core.stop()
                 core.write_registers([(PodRegister.LINKS.address, 0)])
 
 
 def _distance(cause: Cause) -> int:
-    """From the fault that began it all."""
+    """How far a halt is from the fault that began it all. The nearest is the one to report."""
     return len(_ECHOES) - _ECHOES.index(cause) if cause in _ECHOES else 0

@@ -2,42 +2,19 @@
 
 import json
 import os
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import InitVar, asdict, dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
-from mxu.compiler.program import Program
 from mxu.files import as_path, check_apart
-from mxu.files.messages import printable
-from mxu.runtime.actions import Actions, idling, repeated
-from mxu.runtime.array import Array, Given, read_ahead, require_own
-from mxu.runtime.device import Device, recording, session_of
+from mxu.runtime.actions import Actions
 from mxu.runtime.energy import Energy, EnergyTable, TableLike, joules, table_from
 from mxu.runtime.energy_plot import draw_energy
 from mxu.runtime.layer import Layer
 from mxu.runtime.roofline import draw
-from mxu.runtime.runner import Runner
-from mxu.runtime.stats import Stats, utilization
-from mxu.runtime.timeline import Run, Span
+from mxu.runtime.stats import Stats
 from mxu.spec.config import Config
-from mxu.spec.isa.instructions import Matmul, Message, Queue, Transfer
-from mxu.spec.memory import HalfDuplexMemory, bytes_per_cycle
-from mxu.support.errors import InputError
-from mxu.support.integers import ceil_div
-
-# On a cycle; the weakest first.
-_CLAIMS = Queue.RECEIVE, Queue.SEND, Queue.STORE, Queue.LOAD, Queue.VECTOR, Queue.MATRIX
-_UNITS = {
-    "matrix": "array",
-    "vector": "vector",
-    "load": "memory",
-    "store": "memory",
-    "send": "links",
-}
-_UNNAMED = "(unnamed)"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,9 +75,8 @@ class Report:
             ["total", *figures(self), ""],
         ]
         if any(sent := [x.bytes_sent for x in self.layers]):
-            for row, cell in zip(
-                rows, ["bytes sent", *(f"{n:,}" for n in [*sent, sum(sent)])], strict=True
-            ):
+            column = ["bytes sent", *(f"{n:,}" for n in [*sent, sum(sent)])]
+            for row, cell in zip(rows, column, strict=True):
                 row.insert(-2, cell)
         first, *widths, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
         lines = [
@@ -121,7 +97,7 @@ class Report:
         """The same run with other energies: an `EnergyTable`, or the file that holds one."""
         table = table_from(table)
         layers = tuple(replace(x, energy=table.energy(x.actions)) for x in self.layers)
-        energy = _energy(layers, self.link_bytes, table)
+        energy = total_energy(layers, self.link_bytes, table)
         return replace(self, layers=layers, energy=energy, model_files=vars(self)["_model_files"])
 
     def plot_energy(self, path: str | os.PathLike[str]) -> None:
@@ -140,8 +116,8 @@ class Report:
 
 def int8_weights(weight_bytes: Mapping[str, int]) -> list[str]:
     """A line on the weights, or no line if none is of int8."""
-    line = "weights: {int8:,} bytes of int8, and {floats:,} of floats".format_map(weight_bytes)
-    return [line] * bool(weight_bytes["int8"])
+    int8, floats = weight_bytes["int8"], weight_bytes["floats"]
+    return [f"weights: {int8:,} bytes of int8, and {floats:,} of floats"] if int8 else []
 
 
 def board_costs(x: Stats | Report, source: str) -> list[str]:
@@ -154,133 +130,9 @@ def board_costs(x: Stats | Report, source: str) -> list[str]:
     ]
 
 
-def profiled(device: Device, runner: Runner, inputs: Sequence[Given]) -> tuple[list[Given], Report]:
-    """Run once, for both the outputs and the report."""
-    session = session_of(device)
-    if session.overlaps:
-        raise InputError("a report is of one call alone; ask for it outside `device.overlap()`")
-    with session.turn(), recording(device) as runs:
-        for n, x in enumerate(inputs):
-            if isinstance(x, Array):
-                require_own(session, x, f"input {n}")
-        # Sent afresh, no input needs a program of its own to convert it.
-        outputs = runner([x.numpy() if isinstance(x, Array) else x for x in inputs])
-        for y in outputs:
-            if isinstance(y, Array):
-                read_ahead(y)  # The report covers the wait for them.
-        stats = session.stats
-
-    totals: dict[str, Counter[str]] = defaultdict(Counter)
-    for (program, *_), run in zip(runner.executable.device_stages, runs, strict=True):
-        for name, total in zip(program.layers, _totals(program, run), strict=True):
-            totals[printable(name) or _UNNAMED].update(total)
-    moved = sum(total["load bytes"] + total["store bytes"] for total in totals.values())
-    on_bus = sum(stats.counters.get(name, 0) for name in ("bytes_read", "bytes_written"))
-    actions = {
-        name: _actions(x, session.config, on_bus / max(moved, 1)) for name, x in totals.items()
-    }
-    table = EnergyTable()
-    layers = tuple(
-        Layer(
-            name=name,
-            cycles=total["cycles"],
-            macs=total["macs"],
-            utilization=utilization(session.config, total["cycles"], total["macs"]),
-            bytes_moved=total["load bytes"] + total["store bytes"],
-            bytes_stored=total["store bytes"],
-            bytes_sent=total["send bytes"],
-            limit=_UNITS[max(_UNITS, key=total.__getitem__)],
-            energy=table.energy(actions[name]),
-            actions=actions[name],
-        )
-        for name, total in totals.items()
-        if any(total.values())
-    )
-    return outputs, Report(
-        config=session.config,
-        source=runs[0].source if runs else session.target.source,
-        cycles=stats.cycles,
-        macs=stats.macs,
-        utilization=stats.utilization,
-        bytes_moved=moved,
-        bytes_per_cycle=bytes_per_cycle(session.memory, session.config),
-        layers=layers,
-        on_host=stats.on_host,
-        seconds=stats.seconds,
-        link_bytes=stats.link_bytes,
-        link_seconds=stats.link_seconds,
-        memory_bytes=stats.memory_bytes,
-        totals_source=stats.source,
-        half_duplex=isinstance(session.memory, HalfDuplexMemory),
-        weight_bytes=runner.executable.weight_bytes,
-        energy=_energy(layers, stats.link_bytes, table),
-        model_files=session.model_files,
-    )
-
-
-def _actions(total: Counter[str], config: Config, overhead: float) -> dict[str, int]:
-    """The bus's `overhead`, of instructions and partly used beats, is shared out evenly."""
-    on_bus = Counter(dram_byte=round(overhead * (total["load bytes"] + total["store bytes"])))
-    actions = total + idling(total["cycles"], config) + on_bus
-    return {name: actions[name] for name in asdict(EnergyTable()) if actions[name]}
-
-
-def _energy(layers: Sequence[Layer], link_bytes: int, table: EnergyTable) -> Energy:
+def total_energy(layers: Sequence[Layer], link_bytes: int, table: EnergyTable) -> Energy:
+    """Of the layers, and of so many bytes on the link to the host."""
     actions: Actions = Counter(link_byte=link_bytes)
     for layer in layers:
         actions.update(layer.actions)
     return table.energy(actions)
-
-
-def _totals(program: Program, run: Run) -> list[Counter[str]]:
-    """For each layer: its cycles, MACs, bytes and actions, and how long each queue is busy."""
-    totals: list[Counter[str]] = [Counter() for _ in program.layers]
-    claims = []
-    for queue in _CLAIMS:
-        for step, start, finish in _in_turn(run.spans.get(queue, []), program.config):
-            layer, i = program.layer_of[step.pc], step.instruction
-            claims.append((start, finish, layer))
-            totals[layer][queue.name.lower()] += finish - start
-            if isinstance(i, Matmul):
-                totals[layer]["macs"] += i.m * i.k * i.n
-            elif isinstance(i, Transfer | Message):
-                totals[layer][f"{queue.name.lower()} bytes"] += i.bytes_moved
-        steps = [span.step for span in run.spans.get(queue, [])]
-        instructions = {step.pc: step.instruction for step in steps}
-        for pc, times in Counter(step.pc for step in steps).items():
-            totals[program.layer_of[pc]].update(repeated(instructions[pc], times, program.config))
-    for layer, cycles in _shares(claims, run.cycles):
-        totals[layer]["cycles"] = cycles
-    return totals
-
-
-def _in_turn(spans: Sequence[Span], config: Config) -> Iterator[Span]:
-    """One queue's spans without their overlaps, the last first.
-
-    A matmul enters the array while the one before is still leaving it, so each is given at least
-    the cycles in which it feeds the array. Otherwise a layer could show over 100%.
-    """
-    taken = spans[-1].finish if spans else 0
-    for n, (step, start, finish) in reversed(list(enumerate(spans))):
-        i, finish = step.instruction, min(finish, taken)
-        rows = 0
-        if isinstance(i, Matmul):
-            rows = ceil_div(i.k, config.rows) * ceil_div(i.n, config.cols) * i.m
-        taken = max(0, min(max(start, spans[n - 1].finish if n else 0), finish - rows))
-        yield Span(step, taken, finish)
-
-
-def _shares(claims: Sequence[tuple[int, int, int]], cycles: int) -> Iterator[tuple[int, int]]:
-    """Later claims win. An idle cycle goes to the layer that the core is waiting to start."""
-    if not claims:
-        yield 0, cycles
-        return
-    table = np.array(claims)
-    times = np.minimum(table[:, :2], cycles)  # A board's count can be below the model's spans.
-    edges = np.unique([0, cycles, *times.ravel()])
-    owner = np.full(len(edges) - 1, -1)
-    for (first, last), layer in zip(np.searchsorted(edges, times), table[:, 2], strict=True):
-        owner[first:last] = layer
-    busy = np.flatnonzero(owner >= 0)
-    following = np.minimum(np.searchsorted(busy, np.arange(len(owner))), len(busy) - 1)
-    yield from enumerate(map(int, np.bincount(owner[busy[following]], np.diff(edges))))

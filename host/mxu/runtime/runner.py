@@ -21,9 +21,8 @@ from mxu.runtime.heap import Allocation
 from mxu.runtime.loader import compiled, run, send_weights
 from mxu.runtime.session import Session
 from mxu.spec.formats import BFLOAT16, BYTES, FP32
-from mxu.spec.isa.encoding import decode, encode
+from mxu.spec.isa.encoding import encode, instruction_at
 from mxu.spec.isa.instructions import (
-    INSTRUCTION_BYTES,
     Address,
     Begin,
     End,
@@ -94,13 +93,14 @@ class Runner:
         room = self.executable.room({n for n, x in enumerate(inputs) if isinstance(x, Array)})
         with suppress(InputError):
             return send_weights(session, self._weights, room)
-        in_common = [session.weights.get(x.digest) for x in self._weights]
+        # Holding the weights that it shares keeps them on the device while the siblings let go.
+        shared = [session.weights.get(x.digest) for x in self._weights]
         for sibling in self._siblings:
             sibling._places = None
         try:
             return send_weights(session, self._weights, room)
         except InputError:
-            in_common.clear()
+            shared.clear()  # The error's traceback would keep them.
         raise self._refusal(f"too little of the device's {session.memory.size:,} is free")
 
     def _refusal(self, reason: str) -> NoRoom:
@@ -119,7 +119,7 @@ class Runner:
         if halt.cause is not Cause.INDEX_RANGE:
             return halt
         error: InputError = self._bad_index(program, halt.pc)
-        following = decode(program.code[(halt.pc + 1) * INSTRUCTION_BYTES :][:INSTRUCTION_BYTES])
+        following = instruction_at(program.code, halt.pc + 1)
         if isinstance(following, Loop) and following.register:
             last, most = error.args
             error = InputError(f"a loop has {last + 1:,.0f} turns, and can have at most {most:,}")
@@ -127,7 +127,7 @@ class Runner:
 
     def _bad_index(self, program: Program, pc: int) -> BadIndex:
         """The one at which a `get` has just halted. It is still in the scratchpad."""
-        get = decode(program.code[pc * INSTRUCTION_BYTES :][:INSTRUCTION_BYTES])
+        get = instruction_at(program.code, pc)
         assert isinstance(get, Get)
         index = empty(self._session, (), FP32, "an index")
         store = Store(scratchpad=get.index, memory=Address(index.address), words=Format.FP32.words)

@@ -15,13 +15,15 @@ from mxu.support.progress import counting
 
 
 @dataclass
-class Started:
-    """Attributes:
-    steps: The instructions that it will execute.
-    uses: All the memory that it touches. While this holds it, no upload can be put there.
-    results: What it fills, and what is therefore spoilt if it fails.
-    explain: Gives the error to raise for a halt. It may run a program of its own.
-    checks: Called when it has ended. Each may raise `InputError`.
+class PendingRun:
+    """A run that has been started, and that nobody has yet seen end.
+
+    Attributes:
+        steps: The instructions that it will execute.
+        uses: All the memory that it touches. While this holds it, no upload can be put there.
+        results: What it fills, and what is therefore spoilt if it fails.
+        explain: Gives the error to raise for a halt. It may run a program of its own.
+        checks: Called when it has ended. Each may raise `InputError`.
     """
 
     job: Job
@@ -37,7 +39,7 @@ class Started:
             place.failure = reason
 
 
-class Runs:
+class RunTracker:
     """A run's own error is kept for the thread that started it, whoever finds the run over.
 
     Attributes:
@@ -46,13 +48,13 @@ class Runs:
     """
 
     def __init__(self, target: Target) -> None:
-        self.current: Started | None = None
+        self.current: PendingRun | None = None
         self.counters = Counter[str]()
         self._target = target
         self._link_at_start = 0.0
         self._errors: dict[int, Exception] = {}
 
-    def start(self, run: Started) -> None:
+    def start(self, run: PendingRun) -> None:
         assert self.current is None
         self._target.start(run.job)
         self.current, self._link_at_start = run, self._target.link.seconds
@@ -99,11 +101,11 @@ class Runs:
             run.spoil("the device did not answer")
             self._target.abandon()
 
-    def _keep(self, run: Started, error: Exception) -> None:
+    def _keep(self, run: PendingRun, error: Exception) -> None:
         run.spoil(str(error))
         self._errors[run.thread] = error
 
-    def _outcome(self, run: Started) -> Outcome:
+    def _outcome(self, run: PendingRun) -> Outcome:
         """What crossed the link while the core worked has cost no time."""
         target = self._target
         meanwhile = target.link.seconds - self._link_at_start

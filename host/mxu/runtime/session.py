@@ -14,10 +14,10 @@ import numpy as np
 
 from mxu.compiler.program import aligned
 from mxu.runtime.heap import Allocation, Heap
-from mxu.runtime.runs import Runs, Started
+from mxu.runtime.runs import PendingRun, RunTracker
 from mxu.runtime.stats import Stats, charged, utilization
 from mxu.runtime.target import Job, Target, Traffic
-from mxu.runtime.timeline import Run, traced_run
+from mxu.runtime.timeline import TracedRun, traced_run
 from mxu.spec.isa.reach import count_steps
 from mxu.spec.isa.walk import Halted
 from mxu.support.errors import InputError
@@ -44,7 +44,7 @@ class Session:
         self.target, self.config, self.memory = target, target.config, target.memory
         self._stats = Stats(source=target.source)
         target.link = Traffic()  # Opening it belongs to no call.
-        self.recorders: list[list[Run]] = []
+        self.recorders: list[list[TracedRun]] = []
         self.on_host: list[str] = []
         self.model_files: set[Path] = set()
         self.weights = weakref.WeakValueDictionary[str, Allocation]()
@@ -52,7 +52,7 @@ class Session:
         self._heap = Heap(target)
         self._programs: dict[bytes, tuple[Allocation, int]] = {}  # The least recent first.
         self._turn = threading.RLock()
-        self._runs = Runs(target)
+        self._runs = RunTracker(target)
         self._overlapping: int | None = None  # The thread whose calls do not wait.
         self._most_bytes = 0
         self._in_turn = self._in_call = self._called = self._closed = False
@@ -155,7 +155,7 @@ class Session:
         """Run a program within a `call`. The last few stay in the device's memory.
 
         Within `overlap` it is only started, if the caller says which memory it `uses`. The other
-        arguments are as for `Started`.
+        arguments are as for `PendingRun`.
         """
         assert self._in_call or self.overlaps
         self.wait()
@@ -165,7 +165,7 @@ class Session:
             del self._programs[next(iter(self._programs))]
         self._most_bytes = max(self._most_bytes, self._heap.used_bytes)
         job = Job(place.address, code, bool(self.recorders), max_cycles)
-        self._runs.start(Started(job, steps, [place, *uses], [*results], explain))
+        self._runs.start(PendingRun(job, steps, [place, *uses], [*results], explain))
         if uses and self._overlapping == threading.get_ident() and not job.traced:
             return
         if (outcome := self._runs.wait()) and job.traced:
@@ -239,7 +239,8 @@ class Session:
                     self.wait()
             finally:
                 self._runs.abandon()
-                self._stats, self._overlapping, self.target.link = self.stats, None, Traffic()
+                self._stats = self.stats
+                self._overlapping, self.target.link = None, Traffic()
 
     def _settle_link(self, payer: Payer, owed: Traffic) -> None:
         """At a turn's end. The next call already `owed` so much at its start."""
@@ -247,7 +248,8 @@ class Session:
             return
         link = self.target.link
         if self._called:
-            self._stats, self._called, self.target.link = self.stats, False, Traffic()
+            self._stats = self.stats
+            self._called, self.target.link = False, Traffic()
         elif payer != "next call":
             self.target.link = owed
             if payer == "last call":
@@ -255,7 +257,11 @@ class Session:
                 self._stats = charged(self._stats, spent)
 
     def _upload(self, code: bytes) -> tuple[Allocation, int]:
-        """One that is run at ever new addresses has only those sent, over an earlier copy."""
+        """Send a program. Returns where it is, and the instructions that it will execute.
+
+        Once there are a few copies that were linked for other addresses, it is written over the
+        oldest, and only the words that differ are sent.
+        """
         words = np.frombuffer(code, "<u2")
         alike = [other for other in self._programs if len(other) == len(code)]
         if len(alike) < _COPIES_KEPT:
@@ -263,6 +269,8 @@ class Session:
         else:
             place = self._programs.pop(alike[0])[0]
             changed = np.flatnonzero(words != np.frombuffer(alike[0], "<u2"))
-        for run in np.split(changed, 1 + np.flatnonzero(np.diff(changed) > _WORDS_PER_WAIT)):
-            self.target.write(place.address + int(run[0]), words[run[0] : run[-1] + 1])
+        long_gaps = np.flatnonzero(np.diff(changed) > _WORDS_PER_WAIT)
+        for stretch in np.split(changed, 1 + long_gaps):
+            first, last = int(stretch[0]), int(stretch[-1])
+            self.target.write(place.address + first, words[first : last + 1])
         return place, count_steps(code)

@@ -65,12 +65,14 @@ class Precompiled(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Specialization:
-    """Attributes:
-    interface: Its inputs' shapes are fixed, but for the dimensions that have a bucket.
-    guarded: Operators on integers. If there are any, one more output says they were exact.
-    pinned: The inputs whose values it was made for.
-    lengths: The dimensions whose real sizes the body takes, after the model's inputs.
-    convention: What its front end needs to pass the framework's own values. It is not saved.
+    """A model's graph for one set of shapes, with what it takes to call it.
+
+    Attributes:
+        interface: Its inputs' shapes are fixed, but for the dimensions that have a bucket.
+        guarded: Operators on integers. If there are any, one more output says they were exact.
+        pinned: The inputs whose values it was made for.
+        lengths: The dimensions whose real sizes the body takes, after the model's inputs.
+        convention: What its front end needs to pass the framework's own values. It is not saved.
     """
 
     interface: Interface

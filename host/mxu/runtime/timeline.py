@@ -36,7 +36,7 @@ class Span(NamedTuple):
     finish: int
 
 
-class Run(NamedTuple):
+class TracedRun(NamedTuple):
     """`source` says whether the spans were modelled or simulated."""
 
     cycles: int
@@ -44,9 +44,9 @@ class Run(NamedTuple):
     source: str
 
 
-def traced_run(target: Target, code: bytes, outcome: Outcome) -> Run:
+def traced_run(target: Target, code: bytes, outcome: Outcome) -> TracedRun:
     """A target that cannot see inside its core gets the cycle model's spans."""
-    steps = list(walk(code, target.config, target.memory.size // 2))
+    steps = list(walk(code, target.config, target.memory.words))
     kinds = {type(i) for _, i, _ in steps if isinstance(i, Get | Loop) and i.register}
     if kinds == {Get, Loop}:
         raise InputError("a program that may take a loop's count from data has no timeline")
@@ -60,21 +60,21 @@ def traced_run(target: Target, code: bytes, outcome: Outcome) -> Run:
     for queue, times in (outcome.spans or {}).items():
         own = (step for step in steps if getattr(step.instruction, "queue", None) is queue)
         spans[queue] = [Span(step, *time) for step, time in zip(own, times, strict=True)]
-    return Run(outcome.counters["cycles"], spans, source)
+    return TracedRun(outcome.counters["cycles"], spans, source)
 
 
-def as_trace(cores: Sequence[Sequence[Run]], config: Config) -> bytes:
+def as_trace(cores: Sequence[Sequence[TracedRun]], config: Config) -> bytes:
     """Chrome's trace event format. A core's runs follow one another; a microsecond is a cycle."""
-    tracks = {queue + 1: queue.name.lower() for queue in LOCAL_QUEUES}
+    tracks = {_track(queue): queue.name.lower() for queue in LOCAL_QUEUES}
     for queue, port in itertools.product(LINK_QUEUES, range(config.ports)):
         tracks[_track(queue, port)] = f"{queue.name.lower()}, {port_name(port)}"
     longest = (max(run.cycles for run in each if run) for each in itertools.zip_longest(*cores))
     origins, events = list(itertools.accumulate(longest, initial=0)), list[dict[str, Any]]()
     for number, runs in enumerate(cores):
         sources = " and ".join(dict.fromkeys(run.source for run in runs)) or "idle"
-        core = f"{config} core" + f" {number}" * (len(cores) > 1)
-        own = [_name("process_name", 0, f"{core}, {sources}; 1 us is 1 cycle")]
-        own += [_name("thread_name", track, name) for track, name in tracks.items()]
+        core = f"{config} core {number}" if len(cores) > 1 else f"{config} core"
+        own = [_naming_event("process_name", 0, f"{core}, {sources}; 1 us is 1 cycle")]
+        own += [_naming_event("thread_name", track, name) for track, name in tracks.items()]
         for run, origin in zip(runs, origins, strict=False):
             for queue, spans in run.spans.items():
                 own += _slices(queue, spans, origin)
@@ -88,17 +88,21 @@ def _slices(queue: Queue, spans: Sequence[Span], origin: int) -> Iterator[dict[s
     for step, start, finish in spans:
         i = step.instruction
         assert isinstance(i, Queued)
-        track = _track(queue, i.port) if isinstance(i, Message) else queue + 1
+        track = _track(queue, i.port) if isinstance(i, Message) else _track(queue)
         since, shown[track] = max(start, shown[track]), finish
         text = disassemble(encode([i])).strip()
         yield {
-            **{"ph": "X", "tid": track, "name": _title(i)},
-            **{"ts": origin + since, "dur": finish - since},
+            "ph": "X",
+            "tid": track,
+            "name": _title(i),
+            "ts": origin + since,
+            "dur": finish - since,
             "args": {"pc": step.pc, "started": origin + start, "instruction": text},
         }
 
 
-def _track(queue: Queue, port: int) -> int:
+def _track(queue: Queue, port: int = 0) -> int:
+    """Its number, from 1. Each port has a track for sending and one for receiving."""
     return queue + 1 + port * len(LINK_QUEUES)
 
 
@@ -111,5 +115,5 @@ def _title(i: Queued) -> str:
     return f"{i.operation.name.lower() if isinstance(i, Vector) else 'transpose'} {i.rows}x{i.cols}"
 
 
-def _name(kind: str, track: int, name: str) -> dict[str, Any]:
+def _naming_event(kind: str, track: int, name: str) -> dict[str, Any]:
     return {"ph": "M", "tid": track, "name": kind, "args": {"name": name}}

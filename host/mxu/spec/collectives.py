@@ -176,7 +176,7 @@ def _groups(
     """The cores' numbers, as [group, *axes]. With `blocks`, `x` must have a group's worth each."""
     chosen = checked_axes(axes, shape)
     sizes = [shape[axis] for axis in chosen]
-    wanted = (math.prod(shape), math.prod(sizes))[: 1 + blocks]
+    wanted = (math.prod(shape), math.prod(sizes)) if blocks else (math.prod(shape),)
     if np.shape(x)[: len(wanted)] != wanted:
         raise InputError(f"the array's shape must start with {wanted}, and is {np.shape(x)}")
     cores = np.arange(math.prod(shape)).reshape(shape)

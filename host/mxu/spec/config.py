@@ -2,14 +2,15 @@
 
 import reprlib
 from dataclasses import KW_ONLY, dataclass
-from numbers import Integral
 
 from mxu.support.errors import ConfigError
+from mxu.support.integers import is_integer, next_power_of_two
 
 ARITHMETICS = ("fused", "ieee")
 BANKS = 4
 MOST_PORTS = 6
 _AUTOMATIC = 0
+_WORDS_IN_KIB = 512
 
 
 @dataclass(frozen=True)
@@ -48,12 +49,12 @@ class Config:
             raise ConfigError(f"ports must be even, as each axis takes two, not {self.ports}")
         if not isinstance(self.arithmetic, str) or self.arithmetic not in ARITHMETICS:
             raise ConfigError(f"arithmetic must be 'fused' or 'ieee', not {shown(self.arithmetic)}")
-        cols = _power_of_two(self.cols)
+        cols = next_power_of_two(self.cols)
         self._settle("lanes", 1, 64, automatic=min(cols // 2, 16))
         self._settle("bus_bits", 32, 1024, automatic=16 * cols)
         # Each bank must hold two tiles of weights, and 64 lines.
         line = line_words(self)
-        smallest = max(1, BANKS * line * max(2 * _power_of_two(self.rows), 64) // 512)
+        smallest = max(1, BANKS * line * max(2 * next_power_of_two(self.rows), 64) // _WORDS_IN_KIB)
         self._settle("scratchpad_kib", smallest, 1 << 14, automatic=16 * line)
 
     def __str__(self) -> str:
@@ -62,7 +63,7 @@ class Config:
     def _settle(self, name: str, low: int, high: int, automatic: int | None = None) -> None:
         """Check a number. One that has an `automatic` value must be a power of two."""
         value = getattr(self, name)
-        whole = isinstance(value, Integral) and not isinstance(value, bool)
+        whole = is_integer(value)
         if whole and automatic is not None and value == _AUTOMATIC:
             value = min(max(automatic, low), high)
         fits = whole and low <= int(value) <= high
@@ -74,7 +75,7 @@ class Config:
 
 def line_words(config: Config) -> int:
     """The 16-bit words that a scratchpad bank reads, and writes, in one cycle."""
-    return _power_of_two(max(config.rows, config.cols, 2 * config.lanes, bus_words(config)))
+    return next_power_of_two(max(config.rows, config.cols, 2 * config.lanes, bus_words(config)))
 
 
 def bus_words(config: Config) -> int:
@@ -82,7 +83,7 @@ def bus_words(config: Config) -> int:
 
 
 def bank_words(config: Config) -> int:
-    return config.scratchpad_kib * 512 // BANKS
+    return config.scratchpad_kib * _WORDS_IN_KIB // BANKS
 
 
 def require_config(config: object) -> None:
@@ -94,7 +95,3 @@ def require_config(config: object) -> None:
 def shown(value: object) -> str:
     """A value that a user passed, short enough for a one-line message."""
     return " ".join(reprlib.repr(value).split())
-
-
-def _power_of_two(at_least: int) -> int:
-    return 1 << (at_least - 1).bit_length()

@@ -51,7 +51,7 @@ REQUEST_BYTES = ECHOED.size + ORDER.size + CRC_BYTES
 REPLY_BYTES = ECHOED.size + TRAILER.size + CRC_BYTES
 MOST_DATA = LONGEST_DATAGRAM - REQUEST_BYTES
 """With its padding."""
-LINE_BYTES_PER_SECOND = 125_000_000
+
 LINE_OVERHEAD = 8 + 14 + IP_HEADER_BYTES + UDP_HEADER_BYTES + 4 + 12
 """Around a datagram: the preamble, three headers, the frame's CRC, and the gap."""
 

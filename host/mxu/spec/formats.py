@@ -3,6 +3,7 @@
 A bf16 value is carried as the float32 that equals it, whose low 16 bits are zero.
 """
 
+import math
 from typing import Any
 
 import ml_dtypes
@@ -21,6 +22,8 @@ BYTES = np.dtype(np.int8), np.dtype(np.uint8)
 CANONICAL_NAN = np.uint32(0x7FC0_0000).view(np.float32)
 SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
 
+EXACT_INTEGERS = 1 << 24
+"""fp32 holds every whole number up to this."""
 FUSED_FRACTION_BITS = 24
 """Bits that a fused term keeps below 2**e, where e is the largest exponent sum in its tile."""
 _AT_ONCE = 1 << 16  # Bounds the temporaries of a conversion.
@@ -58,6 +61,11 @@ def bf16_bits(x: Floats) -> NDArray[np.uint16]:
 def from_bf16_bits(bits: NDArray[np.integer[Any]]) -> Floats:
     """The values of bf16 bit patterns, with subnormals and NaN payloads kept."""
     return (bits.astype(np.uint32) << 16).view(np.float32)
+
+
+def is_power_of_two(x: float) -> bool:
+    """Such as 8 or 1/8."""
+    return math.frexp(x)[0] == 0.5
 
 
 def words_for(count: int, dtype: np.dtype[Any]) -> int:

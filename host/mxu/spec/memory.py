@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
-from numbers import Integral, Real
+from numbers import Real
 
 from mxu.spec.config import Config, shown
 from mxu.spec.controllers import SDRAM, Controller
 from mxu.spec.isa.registers import PAGE_BYTES
 from mxu.support.errors import ConfigError
+from mxu.support.integers import is_integer
 
 _SLOWEST = 2**-8
 _LONGEST_LATENCY = 10_000
@@ -44,6 +45,11 @@ class Memory:
         for name in "latency", "size":  # numpy's narrow integers would overflow in the compiler.
             object.__setattr__(self, name, int(getattr(self, name)))
 
+    @property
+    def words(self) -> int:
+        """Its size in 16-bit words, which is what a program's addresses count."""
+        return self.size // 2
+
 
 @dataclass(frozen=True, kw_only=True)
 class HalfDuplexMemory(Memory):
@@ -65,5 +71,5 @@ def settled(memory: Memory | None, config: Config) -> Memory:
     return replace(memory, bytes_per_cycle=bytes_per_cycle(memory, config))
 
 
-def _whole(value: object, low: int, high: int) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool) and low <= int(value) <= high
+def _whole(value: int, low: int, high: int) -> bool:
+    return is_integer(value) and low <= int(value) <= high

@@ -29,8 +29,13 @@ class Shapes(NamedTuple):
 
     def aligned(self, c: tuple[int, ...]) -> tuple[int, ...]:
         """A shape that broadcasts to `result`, with the axes that `result` lacks put back."""
-        shape = [1] * (len(self.result) - len(c)) + [*c] + [1] * self.vectors[1]
-        return (*shape[:-1], *[1] * self.vectors[0], shape[-1])
+        shape = [1] * (len(self.result) - len(c)) + [*c]
+        a_is_vector, w_is_vector = self.vectors
+        if w_is_vector:
+            shape.append(1)
+        if a_is_vector:
+            shape.insert(-1, 1)
+        return tuple(shape)
 
 
 @dataclass(frozen=True)
@@ -55,18 +60,20 @@ def product_shapes(
     for name, shape in ("A", a), ("W", w):
         if not shape:
             raise InputError(f"{name} must be a matrix or a vector, but its shape is ()")
-    (m, k), (depth, n) = (1, *a)[-2:], (w if len(w) > 1 else (*w, 1))[-2:]
+    a_is_vector, w_is_vector = len(a) == 1, len(w) == 1
+    m, k = (1, *a) if a_is_vector else a[-2:]
+    depth, n = (*w, 1) if w_is_vector else w[-2:]
     if k != depth:
         raise InputError(f"shapes do not match: A {a} has {k} columns, but W {w} has {depth} rows")
     try:
         batch = np.broadcast_shapes(a[:-2], w[:-2])
     except ValueError:
         raise InputError(f"shapes do not match: the batches of A {a} and W {w} differ") from None
-    result = batch + a[-2:-1] + w[1:][-1:]
+    result = batch + (() if a_is_vector else (m,)) + (() if w_is_vector else (n,))
     check_size(math.prod(result), "the result")
     if c is not None:
         broadcasts("C", c, result)
-    return Shapes(batch, m, k, n, result, (len(a) == 1, len(w) == 1))
+    return Shapes(batch, m, k, n, result, (a_is_vector, w_is_vector))
 
 
 def broadcasts(name: str, shape: tuple[int, ...], result: tuple[int, ...]) -> None:

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral, Real
+from numbers import Real
 
 from mxu.spec.config import MOST_PORTS, Config, bus_words, shown
 from mxu.support.errors import ConfigError
-from mxu.support.integers import ceil_div
+from mxu.support.integers import ceil_div, is_integer
 
 MOST_CORES = 1 << 13
 FRAME_FLITS = 64
@@ -53,7 +53,9 @@ class Torus:
     def __post_init__(self) -> None:
         given: object = self.shape
         sizes = tuple(given) if isinstance(given, tuple | list) else (given,)
-        if not 1 <= len(sizes) <= MOST_PORTS // 2 or not all(_whole(n) and n >= 1 for n in sizes):
+        if not 1 <= len(sizes) <= MOST_PORTS // 2 or not all(
+            is_integer(n) and n >= 1 for n in sizes
+        ):
             wanted = "a pod's shape is one to three sizes, such as (2, 2)"
             raise ConfigError(f"{wanted}, not {shown(given)}")
         object.__setattr__(self, "shape", tuple(map(int, sizes)))
@@ -86,6 +88,10 @@ class Torus:
         places[axis] += -1 if backwards else 1
         return self.core_at(places)
 
+    def with_ports(self, config: Config) -> Config:
+        """A `config` that has no ports gets two for each axis."""
+        return replace(config, ports=config.ports or 2 * len(self.shape))
+
     def require_fit(self, config: Config) -> None:
         if (needed := max(self.ports, default=-1) + 1) > config.ports:
             raise ConfigError(f"a {self} pod needs ports={needed}, not ports={config.ports}")
@@ -97,7 +103,7 @@ class Torus:
 def deal(cores: int, slices: Iterable[Torus], without: Collection[int] = ()) -> list[list[int]]:
     """Which of a pod's cores each slice gets. They are dealt in order, skipping those `without`."""
     for core in without:
-        if not (_whole(core) and 0 <= core < cores):
+        if not (is_integer(core) and 0 <= core < cores):
             raise ConfigError(f"the pod has cores 0 to {cores - 1}, and no core {shown(core)}")
     free = [core for core in range(cores) if core not in without]
     sizes = [torus.cores for torus in slices]
@@ -123,7 +129,7 @@ class Link:
         rate: object = self.bytes_per_cycle
         if rate is not None and not (isinstance(rate, Real) and 0 < float(rate) < math.inf):
             raise ConfigError(f"a link's bytes_per_cycle must be above 0, not {shown(rate)}")
-        if not (_whole(self.latency) and 0 <= self.latency <= _LONGEST_LATENCY):
+        if not (is_integer(self.latency) and 0 <= self.latency <= _LONGEST_LATENCY):
             allowed = f"from 0 to {_LONGEST_LATENCY:,} cycles"
             raise ConfigError(f"a link's latency must be {allowed}, not {shown(self.latency)}")
         object.__setattr__(self, "latency", int(self.latency))
@@ -182,7 +188,3 @@ def message_cycles(words: int, rows: int, link: Link, config: Config) -> float:
     flits = payload_flits(words, rows, config)
     flits += HEADER_FLITS + TRAILER_FLITS * ceil_div(flits, FRAME_FLITS)
     return flits * flit_cycles(link, config)
-
-
-def _whole(value: object) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)

@@ -23,7 +23,7 @@ from mxu.support.progress import waiting
 FINISHED = ".finished"
 """The file that a folder has once it is whole."""
 _LOCK_SECONDS = 4 * 3600
-_ROOM_BYTES = 1 << 27  # More than a failing tool frees when it deletes its unfinished output.
+_PROBE_BYTES = 1 << 27  # More than a failing tool frees when it deletes its unfinished output.
 _temporary: dict[Path, Path] = {}  # By the folders of the cache that they stand in for.
 
 
@@ -43,7 +43,7 @@ def digest(parts: Iterable[str]) -> str:
 
 @cache
 def source_digest(package: str) -> str:
-    """Unlike a version number, it changes with every edit."""
+    """A name for a package's Python source. Unlike a version, it changes with every edit."""
     folder = Path(import_module(package).__path__[0])
     return digest(path.read_text("utf-8") for path in sorted(folder.rglob("*.py")))
 
@@ -116,7 +116,7 @@ def _has_room(folder: Path) -> bool:
     """Found by trying, since a quota does not show in the free space."""
     try:
         with tempfile.TemporaryFile(dir=folder) as file:
-            file.write(bytes(_ROOM_BYTES))
+            file.write(bytes(_PROBE_BYTES))
     except OSError:
         return False
     return True

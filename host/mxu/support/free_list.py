@@ -4,6 +4,8 @@ from bisect import bisect
 
 
 class FreeList:
+    """The holes are kept in order, and two that touch become one."""
+
     def __init__(self, start: int, size: int) -> None:
         self._holes = [(start, start + size)]
 

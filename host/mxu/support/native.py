@@ -31,7 +31,7 @@ def inlined(function: _Function) -> _Function:
 
 def native(function: _Function) -> _Function:
     """Compiled at its first call, and kept on disk if there is a place for it."""
-    return cast(_Function, _kept(function, [], nogil=False))
+    return cast(_Function, _dispatcher(function, [], nogil=False))
 
 
 def native_for(
@@ -43,7 +43,7 @@ def native_for(
     """
 
     def compile_now(function: _Function) -> _Function:
-        dispatcher = _kept(function, [using] if using else [], nogil=True)
+        dispatcher = _dispatcher(function, [using] if using else [], nogil=True)
         dispatcher.compile(numba.void(*arguments))
         dispatcher.disable_compile()
         return cast(_Function, dispatcher)
@@ -67,7 +67,7 @@ class _ForgivingCache(FunctionCache):
             super().save_overload(*arguments)  # type: ignore[no-untyped-call]
 
 
-def _kept(function: Callable[..., Any], packages: list[ModuleType], *, nogil: bool) -> Any:
+def _dispatcher(function: Callable[..., Any], packages: list[ModuleType], *, nogil: bool) -> Any:
     # numba watches only the function's own file, though it compiles in helpers from the others.
     # It names its cache after the function.
     folders = (Path(f).parent for f in (inspect.getfile(function), *map(inspect.getfile, packages)))

@@ -12,6 +12,9 @@ from pathlib import Path
 from mxu.support.errors import ToolError
 from mxu.support.progress import waiting
 
+_POLL_SECONDS = 0.25
+_LONGEST_COMPLAINT = 200
+
 
 def run_tool(
     command: Sequence[str | Path],
@@ -47,7 +50,7 @@ def run_tool(
                 if time.monotonic() > deadline:
                     raise ToolError(f"{doing} took more than {timeout:g} s; see {log}")
                 with contextlib.suppress(subprocess.TimeoutExpired):
-                    process.wait(0.25)
+                    process.wait(_POLL_SECONDS)
                 tick()
         finally:
             if process.poll() is None:
@@ -61,4 +64,6 @@ def run_tool(
 def _first_complaint(log: Path, status: int) -> str:
     lines = [line.strip() for line in log.read_text(errors="replace").splitlines() if line.strip()]
     errors = [line for line in lines if re.search(r"error(:|-| \d)", line, re.IGNORECASE)]
-    return (errors[0] if errors else lines[-1] if lines else f"exit status {status}")[:200]
+    if not lines:
+        return f"exit status {status}"
+    return (errors[0] if errors else lines[-1])[:_LONGEST_COMPLAINT]

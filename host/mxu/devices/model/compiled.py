@@ -21,7 +21,7 @@ _Doubles = NDArray[np.float64]
 _WIDTH = 128
 _HEIGHT = 256
 _GROUP = 4  # Products taken for each visit to a running sum. Zeros fill the last group.
-_INT32_TERMS = 1 << 31 - (FUSED_FRACTION_BITS + 2)  # So many fused terms cannot overflow.
+_INT32_TERMS = 1 << (31 - FUSED_FRACTION_BITS - 2)  # So many fused terms cannot overflow.
 
 # Between these magnitudes, float32 holds every product and the inverse of every tile's unit.
 _LEAST_ORDINARY = np.float32(2.0**-50)
@@ -142,7 +142,7 @@ def accumulate(
             width = min(_WIDTH, n - left)
             for first in range(0, k, rows):
                 depth = min(rows, k - first)
-                groups = -(-depth // _GROUP)
+                groups = (depth + _GROUP - 1) // _GROUP
                 for row in range(depth, max(groups * _GROUP, min(depth + 1, rows))):
                     a_values[0, row] = a_powers[0, row] = 0
                     for j in range(width):

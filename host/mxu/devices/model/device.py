@@ -78,7 +78,7 @@ class ModelTarget(Target):
 
     def _reach(self, end: int) -> Words:
         if end > len(self._words):
-            grown = np.zeros(min(max(end, 2 * len(self._words)), self.memory.size // 2), np.uint16)
+            grown = np.zeros(min(max(end, 2 * len(self._words)), self.memory.words), np.uint16)
             grown[: len(self._words)] = self._words
             self._words = grown
         return self._words

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mxu.devices.model.compiled import accumulate
-from mxu.devices.model.lanes import apply
+from mxu.devices.model.lanes import apply, bf16_word
 from mxu.devices.model.operand import Operand
-from mxu.devices.model.rows import Kind
+from mxu.devices.model.rows import RowKind
 from mxu.spec import vector
 from mxu.spec.formats import Floats
 from mxu.spec.isa.instructions import Finish, Start
@@ -29,40 +29,45 @@ def _copy(target: _Words, to: int, source: _Words, start: int, count: int) -> No
 
 @inlined
 def _transfer(row: Integers, scratchpad: _Words, window: _Words) -> None:
-    kind, words, data = row[0], row[1], window.view(np.uint8)
-    sign = np.int32(128 if kind == Kind.LOAD_INT8.value else 0)
-    for plane in range(row[3]):
-        for line in range(row[2]):
-            near = row[4] + line * row[5] + plane * row[6]
-            far = row[7] + line * row[8] + plane * row[9]
-            if kind == Kind.LOAD.value:
-                _copy(scratchpad, near, window, far, words)
-            elif kind == Kind.STORE.value:
-                _copy(window, far, scratchpad, near, words)
+    kind, words, rows, planes = row[0], row[1], row[2], row[3]
+    local, local_stride, local_plane_stride = row[4], row[5], row[6]
+    memory, memory_stride, memory_plane_stride = row[7], row[8], row[9]
+    data, sign = window.view(np.uint8), np.int32(128 if kind == RowKind.LOAD_INT8.value else 0)
+    for plane in range(planes):
+        for line in range(rows):
+            in_scratchpad = local + line * local_stride + plane * local_plane_stride
+            in_memory = memory + line * memory_stride + plane * memory_plane_stride
+            if kind == RowKind.LOAD.value:
+                _copy(scratchpad, in_scratchpad, window, in_memory, words)
+            elif kind == RowKind.STORE.value:
+                _copy(window, in_memory, scratchpad, in_scratchpad, words)
             else:
                 for j in range(words):
-                    number = np.int32((np.int32(data[np.uintp(far + j)]) ^ sign) - sign)
-                    scratchpad[np.uintp(near + j)] = np.float32(number).view(np.uint32) >> 16
+                    number = np.int32((np.int32(data[np.uintp(in_memory + j)]) ^ sign) - sign)
+                    bf16 = np.float32(number).view(np.uint32) >> 16
+                    scratchpad[np.uintp(in_scratchpad + j)] = bf16
 
 
 @inlined
 def _transpose(row: Integers, scratchpad: _Words) -> None:
-    for line in range(row[1]):
-        for j in range(row[2]):
-            scratchpad[row[5] + j * row[6] + line] = scratchpad[row[3] + line * row[4] + j]
+    rows, cols, a, a_stride, y, y_stride = row[1], row[2], row[3], row[4], row[5], row[6]
+    for line in range(rows):
+        for j in range(cols):
+            scratchpad[y + j * y_stride + line] = scratchpad[a + line * a_stride + j]
 
 
 @inlined
 def _start(row: Integers, scratchpad: _Words, held: Floats, totals: Floats) -> None:
     (m, n), cols = totals.shape, held.shape[1]
+    start, accumulator, c_start, c_stride = row[4], row[6], row[11], row[12]
     for i in range(m):
-        if row[4] == Start.ACCUMULATOR.value:
+        if start == Start.ACCUMULATOR.value:
             for first in range(0, n, cols):
-                line = row[6] + first // cols * m + i
+                line = accumulator + first // cols * m + i
                 for j in range(min(cols, n - first)):
                     totals[i, np.uintp(first + j)] = held[line, j]
-        elif row[4] == Start.INITIAL.value:
-            c = scratchpad[row[11] + i * row[12] :][: 2 * n].view(np.float32)
+        elif start == Start.INITIAL.value:
+            c = scratchpad[c_start + i * c_stride :][: 2 * n].view(np.float32)
             for j in range(n):
                 totals[i, j] = c[j]
         else:
@@ -73,21 +78,21 @@ def _start(row: Integers, scratchpad: _Words, held: Floats, totals: Floats) -> N
 @inlined
 def _finish(row: Integers, scratchpad: _Words, held: Floats, totals: Floats) -> None:
     (m, n), cols = totals.shape, held.shape[1]
+    finish, accumulator, y_start, y_stride = row[5], row[6], row[13], row[14]
     for i in range(m):
-        words = scratchpad[row[13] + i * row[14] :]
-        if row[5] == Finish.ACCUMULATOR.value:
+        words = scratchpad[y_start + i * y_stride :]
+        if finish == Finish.ACCUMULATOR.value:
             for first in range(0, n, cols):
-                line = row[6] + first // cols * m + i
+                line = accumulator + first // cols * m + i
                 for j in range(min(cols, n - first)):
                     held[line, j] = totals[i, np.uintp(first + j)]
-        elif row[5] == Finish.FP32.value:
+        elif finish == Finish.FP32.value:
             y = words[: 2 * n].view(np.float32)
             for j in range(n):
                 y[j] = totals[i, j]
         else:
             for j in range(n):
-                bits = np.int64(np.float32(totals[i, j]).view(np.uint32))
-                words[j] = bits + 0x7FFF + (bits >> 16 & 1) >> 16  # To nearest even.
+                words[j] = bf16_word(totals[i, j])
 
 
 @native_for(
@@ -104,16 +109,18 @@ def run(
 ) -> None:
     for number in range(len(table)):
         row = table[number]
-        if row[0] == Kind.MATMUL.value:
-            totals = np.empty((row[1], row[3]), np.float32)
+        if row[0] == RowKind.MATMUL.value:
+            m, k, n = row[1], row[2], row[3]
+            a, a_stride, w, w_stride = row[7], row[8], row[9], row[10]
+            totals = np.empty((m, n), np.float32)
             _start(row, scratchpad, held, totals)
-            a, w = scratchpad[row[7] :], scratchpad[row[9] :]
-            accumulate(a, w, totals, row[8], row[10], row[2], rows, fused)
+            accumulate(scratchpad[a:], scratchpad[w:], totals, a_stride, w_stride, k, rows, fused)
             _finish(row, scratchpad, held, totals)
-        elif row[0] == Kind.VECTOR.value:
-            operands = row[5 : 5 + row[4] * _FIELDS].reshape(row[4], _FIELDS)
-            apply(scratchpad, operands, row[1], row[2], row[3])
-        elif row[0] == Kind.TRANSPOSE.value:
+        elif row[0] == RowKind.VECTOR.value:
+            operation, height, width, count = row[1], row[2], row[3], row[4]
+            operands = row[5 : 5 + count * _FIELDS].reshape(count, _FIELDS)
+            apply(scratchpad, operands, operation, height, width)
+        elif row[0] == RowKind.TRANSPOSE.value:
             _transpose(row, scratchpad)
         else:
             _transfer(row, scratchpad, window)

@@ -42,6 +42,13 @@ def _bits(x: Any) -> int:
 
 
 @inlined
+def bf16_word(x: Any) -> int:
+    """A flushed fp32 number, rounded to nearest even."""
+    bits = _bits(x)
+    return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+
+
+@inlined
 def _exponent(x: Any) -> int:
     return _bits(x) >> FRACTION_BITS & 0xFF
 
@@ -244,8 +251,7 @@ def _write(scratchpad: _Words, y: Operand, rows: int, values: Floats, mask: Floa
         if y.words == 1:
             for j in range(y.cols):
                 if whole or chosen[j] != 0:
-                    bits = _bits(_flush(line[j]))
-                    words[j] = bits + 0x7FFF + (bits >> 16 & 1) >> 16  # To nearest even.
+                    words[j] = bf16_word(_flush(line[j]))
         else:
             floats = words[: 2 * y.cols].view(np.float32)
             for j in range(y.cols):

@@ -76,14 +76,14 @@ class Machine:
         if isinstance(instruction, Matmul):
             return self._matmul(instruction, regions)
         if isinstance(instruction, Transfer):
-            near = regions["scratchpad"]
-            planes = _planes(near, self.scratchpad, self._index(near.start))
+            local = regions["scratchpad"]
+            planes = _planes(local, self.scratchpad, self._index(local.start))
             if isinstance(instruction, Load) and instruction.element in _WIDENED:
                 return partial(_widen, planes, regions["memory"], _WIDENED[instruction.element])
             return partial(_transfer, planes, regions["memory"])
         assert isinstance(instruction, Transpose)
-        y, turned = self._matrix(regions["y"]), self._matrix(regions["a"]).T
-        return lambda _: np.copyto(y, turned)
+        y, transposed = self._matrix(regions["y"]), self._matrix(regions["a"]).T
+        return lambda _: np.copyto(y, transposed)
 
     def batch(self, steps: Sequence[Step]) -> Action:
         """As `action`, for many steps. It is much quicker, once its code has been loaded."""
@@ -167,18 +167,21 @@ class Machine:
         return index_of(address, self.scratchpad.shape[1])
 
 
-def _transfer(near: NDArray[np.uint16], far: Region, window: NDArray[np.uint16]) -> None:
-    if far.written:
-        _planes(far, window, far.start)[:] = near
+def _transfer(local: NDArray[np.uint16], memory: Region, window: NDArray[np.uint16]) -> None:
+    if memory.written:
+        _planes(memory, window, memory.start)[:] = local
     else:
-        near[:] = _planes(far, window, far.start)
+        local[:] = _planes(memory, window, memory.start)
 
 
 def _widen(
-    near: NDArray[np.uint16], far: Region, widened: NDArray[np.uint16], window: NDArray[np.uint16]
+    local: NDArray[np.uint16],
+    memory: Region,
+    widened: NDArray[np.uint16],
+    window: NDArray[np.uint16],
 ) -> None:
-    strides = far.plane_stride, far.stride, 1
-    near[:] = widened[np.ndarray(near.shape, np.uint8, window, far.start, strides)]
+    strides = memory.plane_stride, memory.stride, 1
+    local[:] = widened[np.ndarray(local.shape, np.uint8, window, memory.start, strides)]
 
 
 def _planes(region: Region, words: NDArray[np.uint16], first: int) -> NDArray[np.uint16]:

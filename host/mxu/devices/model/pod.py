@@ -2,19 +2,19 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from mxu.devices.model.device import ModelTarget
+from mxu.devices.model.recordings import STEPS_PER_REPORT
 from mxu.runtime.pod_target import PodTarget
 from mxu.runtime.target import Job, Words
 from mxu.spec.boards import preset_named
 from mxu.spec.config import Config
 from mxu.spec.isa.instructions import Get, Message
-from mxu.spec.isa.lockstep import Delivery, PodHalted, Turn, lockstep
+from mxu.spec.isa.lockstep import CoreStep, Delivery, PodHalted, lockstep
 from mxu.spec.isa.registers import Cause
 from mxu.spec.isa.walk import Step, walk
 from mxu.spec.memory import Memory
@@ -22,7 +22,6 @@ from mxu.spec.pod import Link, Torus, pin_link, settled_link
 from mxu.spec.timing.outcome import Outcome
 from mxu.spec.timing.pod import PodClock
 
-_STEPS_PER_REPORT = 64
 _RECORDED_ACTIONS = 1 << 18  # Of all recordings together. One takes about a kilobyte.
 
 _Action = Callable[[], None]
@@ -37,7 +36,7 @@ class _Core(ModelTarget):
     """Lets the pod take its steps."""
 
     def steps(self, code: bytes) -> Iterator[Step]:
-        return walk(code, self.config, self.memory.size // 2, self._machine.number_at, drains=True)
+        return walk(code, self.config, self.memory.words, self._machine.number_at, drains=True)
 
     def action(self, step: Step) -> _Action:
         if "memory" in step.regions:
@@ -105,13 +104,13 @@ class ModelPod(PodTarget):
         repeatable, taken = True, [0] * len(cores)
         for event in lockstep(programs, self.torus):
             clock.add(event)
-            if isinstance(event, Turn):
+            if isinstance(event, CoreStep):
                 (core, step), job = event, jobs[event.core]
                 if job.max_cycles is not None and clock.clocks[core].now > job.max_cycles:
                     raise PodHalted(Cause.ABORTED, step.pc, "", core, None)
                 taken[core] += 1
-                if not taken[core] % _STEPS_PER_REPORT:
-                    job.advance(_STEPS_PER_REPORT)
+                if not taken[core] % STEPS_PER_REPORT:
+                    job.advance(STEPS_PER_REPORT)
                 repeatable &= not isinstance(step.instruction, Get)
             if action := _action(cores, event):
                 action()
@@ -122,16 +121,16 @@ class ModelPod(PodTarget):
 
 
 def with_ports(board: str, torus: Torus, config: Config | None) -> Config:
-    """A `config` that says nothing of ports gets as many as the torus has use for."""
+    """The `config`, or else the board's or the default, with ports for the torus."""
     config = config or (preset_named(board).config if board else Config())
-    return replace(config, ports=config.ports or 2 * len(torus.shape))
+    return torus.with_ports(config)
 
 
 def link_for(board: str, link: Link | None, config: Config) -> Link:
     return settled_link(link or (pin_link(config) if board else None), config)
 
 
-def _action(cores: Sequence[_Core], event: Turn | Delivery) -> _Action | None:
+def _action(cores: Sequence[_Core], event: CoreStep | Delivery) -> _Action | None:
     if isinstance(event, Delivery):
         sent, received = (cores[n].message(step) for n, step in event)
         return partial(np.copyto, received, sent)

@@ -13,15 +13,15 @@ from typing import Any, NamedTuple
 from mxu.devices.model.machine import Action, Machine
 from mxu.devices.model.rows import WIDTH
 from mxu.runtime.target import Job, Words
-from mxu.spec.isa.encoding import decode
-from mxu.spec.isa.instructions import INSTRUCTION_BYTES, REGISTERS, End, Get, Instruction
+from mxu.spec.isa.encoding import instruction_at
+from mxu.spec.isa.instructions import REGISTERS, End, Get
 from mxu.spec.isa.registers import Cause
 from mxu.spec.isa.walk import Drain, Halted, Step, walk
 from mxu.spec.memory import Memory
-from mxu.spec.timing.clock import Clock
+from mxu.spec.timing.clock import HALT_CYCLES, Clock
 from mxu.spec.timing.outcome import Outcome, Spans
 
-_STEPS_PER_REPORT = 64
+STEPS_PER_REPORT = 64
 _STEPS_PER_BATCH = 1 << 10
 _RECORDED_BYTES = 1 << 28  # Of all recordings together, by the estimates below.
 _RECORDING_BYTES, _ACTION_BYTES, _STEP_BYTES, _ROW_BYTES = 1 << 12, 1 << 10, 8, 8 * WIDTH
@@ -30,19 +30,28 @@ _SETTLING_STEPS = 20  # A `get` that comes so soon after the steering ends the s
 _STEPS_BEFORE_BATCHES = 20_000  # They take about as long as loading the code for batches does.
 
 
+class _State(NamedTuple):
+    """All that a program carries past a `get`. `fetched` is `Clock.fetched`."""
+
+    pc: int
+    registers: tuple[int, ...]
+    loops: tuple[tuple[int, ...], ...]
+    fetched: tuple[int, int]
+
+
 class _Recording(NamedTuple):
     """A stretch, or its later part. It has no `actions` if they were too many to keep.
 
     Attributes:
         counters, cycles: Of the whole stretch.
-        following: The pc of the `get` that ends it, and the state there. None after the `end`.
+        following: The state at the `get` that ends it. None after the `end`.
     """
 
     actions: list[Action] | None
     size: int
     counters: dict[str, int]
     cycles: float
-    following: tuple[int, tuple[int, ...], tuple[tuple[int, ...], ...], tuple[int, int]] | None
+    following: _State | None
 
 
 class Recorder:
@@ -57,7 +66,7 @@ class Recorder:
         self._size = 0
 
     def run(self, job: Job) -> Outcome:
-        return _Run(self, job).outcome()
+        return _Execution(self, job).outcome()
 
     def clear(self) -> None:
         self.recordings, self._size = {}, 0
@@ -76,7 +85,7 @@ class Recorder:
         self.recordings[key] = recording
 
 
-class _Run:
+class _Execution:
     def __init__(self, recorder: Recorder, job: Job) -> None:
         self._recorder, self._job, self._machine = recorder, job, recorder.machine
         self._program = hashlib.sha256(job.code).digest()
@@ -93,21 +102,24 @@ class _Run:
             stretch = self._stretch()
             counters.update(stretch.counters)
             self._report(max(0, counters["instructions"] - self._reported))
-            for queue, spans in (
-                (self._clock.outcome().spans or {}).items() if self._job.traced else ()
-            ):
-                shift = round(self._elapsed)
-                self._spans.setdefault(queue, []).extend((a + shift, b + shift) for a, b in spans)
+            if self._job.traced:
+                self._keep_spans()
             self._elapsed += stretch.cycles
             if not stretch.following:
                 counters["cycles"] = round(self._elapsed)
                 return Outcome(dict(counters), self._spans or None)
             self._clock = self._new_clock()
-            self._clock.fetched = stretch.following[-1]
+            self._clock.fetched = stretch.following.fetched
             self._elapsed -= self._clock.now
             self._pc, get, _ = next(step for step in self._steps if not isinstance(step[1], Drain))
             assert isinstance(get, Get)
             self._steered.add(get.register)
+
+    def _keep_spans(self) -> None:
+        """Those of the stretch that has just ended, whose clock began at 0."""
+        shift = round(self._elapsed)
+        for queue, spans in (self._clock.outcome().spans or {}).items():
+            self._spans.setdefault(queue, []).extend((a + shift, b + shift) for a, b in spans)
 
     def _stretch(self) -> _Recording:
         """While data steers it, it is followed. What remains may have been met before even so."""
@@ -130,10 +142,11 @@ class _Run:
         yield from islice(self._steps, _SETTLING_STEPS)
 
     def _key(self) -> Hashable:
-        return self._program, self._pc, *self._state(), self._clock.fetched, self._clock.progress
+        return self._program, self._state(self._pc), self._clock.progress
 
-    def _state(self) -> tuple[tuple[int, ...], tuple[tuple[int, ...], ...]]:
-        return tuple(self._registers), tuple(map(tuple, self._loops))
+    def _state(self, pc: int) -> _State:
+        loops = tuple(map(tuple, self._loops))
+        return _State(pc, tuple(self._registers), loops, self._clock.fetched)
 
     def _repeated(self, key: Hashable) -> _Recording | None:
         if not (found := self._recorder.recall(key) if self._recalls else None):
@@ -144,8 +157,8 @@ class _Run:
         window, each = self._recorder.reach(0), found.counters["instructions"]
         for n, action in enumerate(found.actions, 1):
             action(window)
-            if not n % _STEPS_PER_REPORT:
-                self._report(each * _STEPS_PER_REPORT // len(found.actions))
+            if not n % STEPS_PER_REPORT:
+                self._report(each * STEPS_PER_REPORT // len(found.actions))
         if found.following:
             pc, self._registers[:], loops, _ = found.following
             self._loops[:] = map(list, loops)
@@ -158,10 +171,10 @@ class _Run:
         actions, size, last = self._perform(steps, clock)
         counters = clock.outcome().counters
         if isinstance(last.instruction, Drain):
-            following = last.pc, *self._state(), clock.fetched
+            following = self._state(last.pc)
             found = _Recording(actions, size, counters, clock.now, following)
         elif isinstance(last.instruction, End):
-            found = _Recording(actions, size, counters, clock.idle + 2, None)
+            found = _Recording(actions, size, counters, clock.idle + HALT_CYCLES, None)
         else:
             return None
         if not found.following or counters["instructions"] >= _FEWEST_STEPS:
@@ -172,7 +185,7 @@ class _Run:
         self, steps: Iterator[Step], clock: Clock | None
     ) -> tuple[list[Action] | None, int, Step]:
         """Up to a `get`, which is only timed. Returns the actions, their size and the last step."""
-        tape, limit = _Tape(self._recorder), self._job.max_cycles
+        log, limit = _ActionLog(self._recorder), self._job.max_cycles
         try:
             for count, step in enumerate(steps, 1):
                 pc, instruction, regions = step
@@ -180,31 +193,26 @@ class _Run:
                 if clock:
                     if limit is not None and self._elapsed + clock.now > limit:
                         raise Halted(Cause.ABORTED, pc)
-                    clock.add(Step(pc, self._instruction(pc), {}) if ends else step)
+                    clock.add(Step(pc, instruction_at(self._job.code, pc), {}) if ends else step)
                 if regions:
-                    tape.add(step)
+                    log.add(step)
                 elif ends or isinstance(instruction, End):
                     break
-                if not count % _STEPS_PER_REPORT:
-                    self._report(_STEPS_PER_REPORT)
+                if not count % STEPS_PER_REPORT:
+                    self._report(STEPS_PER_REPORT)
         finally:
-            tape.flush()
+            log.flush()
         self._pc = step.pc
-        return (
-            (tape.actions, tape.size, step)
-            if tape.size <= _RECORDED_BYTES
-            else (None, _RECORDING_BYTES, step)
-        )
-
-    def _instruction(self, pc: int) -> Instruction:
-        return decode(self._job.code[pc * INSTRUCTION_BYTES : (pc + 1) * INSTRUCTION_BYTES])
+        if log.size > _RECORDED_BYTES:
+            return None, _RECORDING_BYTES, step
+        return log.actions, log.size, step
 
     def _report(self, steps: int) -> None:
         self._job.advance(steps)
         self._reported += steps
 
     def _walk(self, pc: int) -> Iterator[Step]:
-        machine, window = self._machine, self._recorder.memory.size // 2
+        machine, window = self._machine, self._recorder.memory.words
         state: dict[str, Any] = {"registers": self._registers, "loops": self._loops, "pc": pc}
         return walk(self._job.code, machine.config, window, machine.number_at, drains=True, **state)
 
@@ -212,7 +220,7 @@ class _Run:
         return Clock(self._machine.config, self._recorder.memory, traced=self._job.traced)
 
 
-class _Tape:
+class _ActionLog:
     """Performs steps, singly or in batches, and keeps their actions while they are few enough."""
 
     def __init__(self, recorder: Recorder) -> None:
@@ -223,8 +231,8 @@ class _Tape:
         self._distinct: dict[Hashable, Action] = {}
 
     def add(self, step: Step) -> None:
-        if far := step.regions.get("memory"):
-            self._end = max(self._end, far.end_word)
+        if region := step.regions.get("memory"):
+            self._end = max(self._end, region.end_word)
         Recorder.followed += 1
         if Recorder.followed > _STEPS_BEFORE_BATCHES:
             self._waiting.append(step)

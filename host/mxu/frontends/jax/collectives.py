@@ -15,7 +15,7 @@ from mxu.frontends.jax.translate import Translator, Values
 from mxu.frontends.refusals import Unsupported
 from mxu.ir import collectives
 from mxu.ir.arithmetic import add, multiply, subtract
-from mxu.ir.collectives import Group
+from mxu.ir.collectives import CoreGroup
 from mxu.ir.composites import floor
 from mxu.ir.indexing import moved, with_axis
 from mxu.ir.primitives import known, placeholder
@@ -26,7 +26,7 @@ from mxu.support.errors import InputError
 _COMBINING = {"add": Kind.ADD, "maximum": Kind.MAX, "minimum": Kind.MIN}
 _LOGIC = {"add": Kind.MAX, "or": Kind.MAX, "and": Kind.MIN}
 _LARGEST_TABLE = 64  # Numbers that are worked out for each core while compiling, and not on it.
-_HALF = 1 << 12  # Integers below it can be summed over any pod with no rounding.
+_DIGIT = 1 << 12  # Integers below it can be summed over any pod with no rounding.
 
 
 class PodTranslator(Translator):
@@ -43,13 +43,23 @@ class PodTranslator(Translator):
         super().__init__(for_host, allow_host, int8)
         self._shape, self._link, self._cores = shape, link, math.prod(shape)
 
+    @property
+    def _collectives(self) -> dict[str, Callable[[HloOp, Tensor], Tensor]]:
+        return {
+            "all_gather": self._all_gather,
+            "all_reduce": self._all_reduce,
+            "all_to_all": self._all_to_all,
+            "collective_permute": self._collective_permute,
+            "reduce_scatter": self._reduce_scatter,
+        }
+
     def _op(self, op: HloOp, values: Values, scope: str) -> list[Tensor]:
         operands = [values[value] for value in op.operands]
         if op.name == "copy":
             return operands
         if op.name == "partition_id":
             return [self._table(np.arange(self._cores, dtype=op.result.dtype))]
-        if build := getattr(self, f"_collective_{op.name}", None):
+        if build := self._collectives.get(op.name):
             if any(x.dtype.kind == "c" or x.dtype.itemsize > 4 for x in op.operands):
                 raise self._refusal(op, f"{op.name} of {op.operands[0].dtype.name}")
             try:
@@ -67,36 +77,36 @@ class PodTranslator(Translator):
     def _on_device(self, op: HloOp, operands: list[Tensor]) -> list[Tensor]:
         """XLA numbers the cores with uint32, which elsewhere means random bits."""
         if op.name in ("dynamic_slice", "dynamic_update_slice"):
-            first = 1 + (op.name == "dynamic_update_slice")
+            first = 2 if op.name == "dynamic_update_slice" else 1  # Of the indices.
             indices = (x._replace(dtype=np.dtype(np.int32)) for x in op.operands[first:])
             op = replace(op, operands=(*op.operands[:first], *indices))
         return super()._on_device(op, operands)
 
-    def _collective_all_reduce(self, op: HloOp, x: Tensor) -> Tensor:
+    def _all_reduce(self, op: HloOp, x: Tensor) -> Tensor:
         return self._reduced(op, x, collectives.all_reduce, self._group(op, ordered=False))
 
-    def _collective_reduce_scatter(self, op: HloOp, x: Tensor) -> Tensor:
+    def _reduce_scatter(self, op: HloOp, x: Tensor) -> Tensor:
         blocks = _as_blocks(x, op["scatter_dimension"], (group := self._group(op)).count)
         return self._reduced(op, blocks, collectives.reduce_scatter, group)
 
-    def _collective_all_gather(self, op: HloOp, x: Tensor) -> Tensor:
+    def _all_gather(self, op: HloOp, x: Tensor) -> Tensor:
         return _joined(collectives.all_gather(x, self._group(op)), op["all_gather_dim"])
 
-    def _collective_all_to_all(self, op: HloOp, x: Tensor) -> Tensor:
+    def _all_to_all(self, op: HloOp, x: Tensor) -> Tensor:
         blocks = _as_blocks(x, op["split_dimension"], (group := self._group(op)).count)
         return _joined(collectives.all_to_all(blocks, group), op["concat_dimension"])
 
-    def _collective_collective_permute(self, op: HloOp, x: Tensor) -> Tensor:
+    def _collective_permute(self, op: HloOp, x: Tensor) -> Tensor:
         moves, chosen = collectives.moves_of(op["source_target_pairs"].tolist(), self._shape)
-        group = Group(self._shape, (), self._link)
+        group = CoreGroup(self._shape, (), self._link)
         return collectives.permute(x, group, moves, self._table(chosen))
 
     def _reduced(
         self,
         op: HloOp,
         x: Tensor,
-        collective: Callable[[Tensor, Group, Kind], Tensor],
-        group: Group,
+        collective: Callable[[Tensor, CoreGroup, Kind], Tensor],
+        group: CoreGroup,
     ) -> Tensor:
         steps = [step.name for step in op.regions[0].ops if step.name != "copy"]
         kinds = _COMBINING | (_LOGIC if op.result.dtype.kind == "b" else {})
@@ -105,9 +115,10 @@ class PodTranslator(Translator):
         kind = kinds[steps[0]]
         if kind is not Kind.ADD or not op.result.is_integer:
             return collective(x, group, kind)
-        high = floor(multiply(x, 1 / _HALF))  # Whole, a partial sum might pass 2**24 unseen.
-        low = subtract(x, multiply(high, _HALF))
-        return add(multiply(collective(high, group, kind), _HALF), collective(low, group, kind))
+        # Summed whole, a partial sum might pass 2**24 unseen. So it goes as two digits.
+        high = floor(multiply(x, 1 / _DIGIT))
+        low = subtract(x, multiply(high, _DIGIT))
+        return add(multiply(collective(high, group, kind), _DIGIT), collective(low, group, kind))
 
     def _own_share(self, op: HloOp, operands: list[Tensor], values: Values) -> Tensor | None:
         """XLA writes a reduce-scatter as an all-reduce, of which each core takes its own block."""
@@ -120,20 +131,20 @@ class PodTranslator(Translator):
             return None
         blocks = self.tables[starts[axis].node].ravel() / op.result.shape[axis]
         axes = axes_counting(blocks, self._shape)
-        group = Group(self._shape, axes or (), self._link)
+        group = CoreGroup(self._shape, axes or (), self._link)
         fills = group.count * op.result.shape[axis] == whole[axis]
         if not fills or {*group.axes} != {*self._group(total, ordered=False).axes}:
             return None
         x = _as_blocks(values[total.operands[0]], axis, group.count)
         return self._reduced(total, x, collectives.reduce_scatter, group)
 
-    def _group(self, op: HloOp, *, ordered: bool = True) -> Group:
+    def _group(self, op: HloOp, *, ordered: bool = True) -> CoreGroup:
         if not isinstance(groups := op["replica_groups"], np.ndarray):
             raise self._refusal(op, f"{op.name} as this version of JAX writes it")
         groups = groups if ordered else np.sort(groups)
         places = np.empty(groups.size, int)
         places[groups] = np.arange(groups.shape[1])
-        group = Group(self._shape, axes_counting(places, self._shape) or (), self._link)
+        group = CoreGroup(self._shape, axes_counting(places, self._shape) or (), self._link)
         where = np.unravel_index(groups, self._shape)
         moving = {axis for axis, at in enumerate(where) if (at != at[:, :1]).any()}
         if moving != {*group.axes} or group.count != groups.shape[1]:
@@ -155,7 +166,9 @@ class PodTranslator(Translator):
     def _worked_out(self, op: HloOp, operands: Sequence[Tensor]) -> list[Tensor]:
         function, tables = self._alone_on_host(op), self.tables
         placed = [tables[x.node].reshape(self._cores, -1) for x in operands if x.node in tables]
-        _, firsts, alike = np.unique(np.hstack(placed), True, True, axis=0)
+        _, firsts, alike = np.unique(
+            np.hstack(placed), return_index=True, return_inverse=True, axis=0
+        )
 
         def on(core: int, x: Tensor) -> Any:
             return x.of(np.ravel(tables[x.node][core])) if x.node in tables else known(x)
@@ -166,7 +179,7 @@ class PodTranslator(Translator):
     def _table(self, values: NDArray[Any]) -> Tensor:
         x = placeholder(values.shape[1:], values.dtype)
         self.tables[x.node] = values
-        self._books.add_input(x, values.dtype)
+        self._bookkeeper.add_input(x, values.dtype)
         return x
 
     def _refusal(self, op: HloOp, what: str) -> InputError:

@@ -14,6 +14,7 @@ from mxu.ir.tensor import Tensor
 
 Function = Callable[..., Tensor]
 
+_BF16_BITS, _FP32_BITS = (8, 7), (8, 23)  # Of the exponent, and of the fraction.
 _ON_NUMBERS: dict[str, Function] = {
     "abs": arithmetic.absolute,
     "add": arithmetic.add,
@@ -89,11 +90,13 @@ def in_base_two(op: HloOp, values: Mapping[Value, Tensor]) -> Tensor | None:
     inner = op.makers[0] if op.name in ("exponential", "divide") else None
     if not inner or op.result.dtype != np.float32:
         return None
-    factor, function = {
-        ("exponential", "multiply"): (inner.operands[:1], composites.exp2),
-        ("divide", "log"): (op.operands[1:], composites.log2),
-    }.get((op.name, inner.name), ((), None))
-    if function and arithmetic.scalar(values[factor[0]]) == float(np.float32(math.log(2))):
+    if (op.name, inner.name) == ("exponential", "multiply"):
+        factor, function = inner.operands[0], composites.exp2
+    elif (op.name, inner.name) == ("divide", "log"):
+        factor, function = op.operands[1], composites.log2
+    else:
+        return None
+    if arithmetic.scalar(values[factor]) == float(np.float32(math.log(2))):
         return function(values[inner.operands[-1]])
     return None
 
@@ -114,9 +117,9 @@ def _convert(op: HloOp, x: Tensor) -> Tensor:
 
 def _reduce_precision(op: HloOp, x: Tensor) -> Tensor:
     bits = op["exponent_bits"], op["mantissa_bits"]
-    if bits not in ((8, 7), (8, 23)):
+    if bits not in (_BF16_BITS, _FP32_BITS):
         raise Unsupported("to a format other than bfloat16")
-    return to_bf16(x) if bits == (8, 7) else x
+    return to_bf16(x) if bits == _BF16_BITS else x
 
 
 BUILDERS: dict[str, Builder] = {

@@ -113,7 +113,7 @@ class JitFunction:
         inputs, specs = [x for x, _ in taken], [spec for _, spec in taken]
 
         signature: dict[str, Hashable] = {
-            name: f"{'weak ' * spec.weak_type}{spec.dtype}{list(spec.shape)}"
+            name: f"{'weak ' if spec.weak_type else ''}{spec.dtype}{list(spec.shape)}"
             + (f" cut by {spec.sharding}" if spec.sharding else "")
             for name, spec in zip(names, specs, strict=True)
         }
@@ -133,7 +133,8 @@ class JitFunction:
 
         paths = [path for path, _ in leaves]
         given = {n % len(args) for n in self._donated if -len(args) <= n < len(args)}
-        donated = [n for n, (kind, at, *_) in enumerate(paths) if not kind.idx and at.idx in given]
+        # A path starts with 0 for a positional argument, and then its position.
+        donated = [n for n, (kind, at, *_) in enumerate(paths) if kind.idx == 0 and at.idx in given]
         specialize = functools.partial(self._specialize, flat, specs, paths)
         return _Call(names, inputs, signature, specialize, donated)
 
@@ -172,10 +173,10 @@ class JitFunction:
         to_save: bool,
     ) -> Specialization:
         from mxu.frontends.jax.host import compile_program
-        from mxu.frontends.jax.reader import Reader
+        from mxu.frontends.jax.reader import ModuleReader
 
         lowered = self._lowered(flat, specs)
-        reader = Reader(lowered.compiler_ir("stablehlo"))
+        reader = ModuleReader(lowered.compiler_ir("stablehlo"))
         translator = Translator(
             functools.partial(compile_program, reader), self._allow_host, self._int8
         )
@@ -218,7 +219,7 @@ class JitFunction:
             zip(names, main.arguments, strict=True),
             zip(ports.output_names(path for path, _ in leaves), main.results, strict=True),
         )
-        tables = [node.shaped(node.size) for node in translator.tables]
+        tables = [node.flat for node in translator.tables]
         graph = graph_of(inputs + tables, outputs + translator.guards.flags, echoed)
         graph = graph._replace(donated=donated, resident=True)
         exact = [n for n, x in enumerate(inputs) if x.node in translator.guards.inputs]

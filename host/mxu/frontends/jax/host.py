@@ -11,12 +11,12 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func
 from numpy.typing import NDArray
 
-from mxu.frontends.jax.reader import Reader, callee_of
+from mxu.frontends.jax.reader import ModuleReader, callee_of
 from mxu.frontends.jax.stablehlo import HostProgram
 
 
 @dataclass
-class Compiled:
+class HostExecutable:
     """Takes a `HostProgram`'s arguments, in any real dtypes."""
 
     executable: Any
@@ -30,7 +30,7 @@ class Compiled:
             return [np.asarray(y) for y in results]
 
 
-def compile_program(reader: Reader, program: HostProgram) -> Compiled:
+def compile_program(reader: ModuleReader, program: HostProgram) -> HostExecutable:
     ops = [op for op, _ in program.steps]
     with ops[0].source.context, ir.Location.unknown():
         module = ir.Module.create()
@@ -57,7 +57,7 @@ def compile_program(reader: Reader, program: HostProgram) -> Compiled:
         cpu = backend.get_backend("cpu")
         options = backend.get_compile_options(num_replicas=1, num_partitions=1)
         executable = cpu.compile_and_load(str(module), cpu.local_devices()[:1], options)
-    return Compiled(executable, [value.dtype for value in program.arguments])
+    return HostExecutable(executable, [value.dtype for value in program.arguments])
 
 
 def _within(op: Any) -> Iterator[Any]:
@@ -67,7 +67,7 @@ def _within(op: Any) -> Iterator[Any]:
             yield from _within(inner.operation)
 
 
-def _callees(reader: Reader, op: Any) -> Iterator[str]:
+def _callees(reader: ModuleReader, op: Any) -> Iterator[str]:
     for inner in _within(op):
         if name := callee_of(inner):
             yield name

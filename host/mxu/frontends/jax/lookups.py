@@ -20,7 +20,7 @@ from mxu.ir.reductions import grouped
 from mxu.ir.scopes import pieces_of
 from mxu.ir.tensor import Kind, Tensor
 from mxu.ir.updates import scatter, with_slice
-from mxu.spec.formats import BFLOAT16, FP32
+from mxu.spec.formats import BFLOAT16, EXACT_INTEGERS, FP32
 
 Starts = Mapping[int, Tensor]
 """For some of an array's axes, where each window starts: [batch, windows]."""
@@ -150,7 +150,8 @@ def _write(
     rest = [n for n in range(x.ndim) if n not in batch]
     moving = [n for n in rest if n in starts and sizes[n] == 1]
     rest = [n for n in rest if n not in moving]
-    for axis in (n for n in rest if sizes[n] != x.shape[n]):
+    if partly_written := [n for n in rest if sizes[n] != x.shape[n]]:
+        axis = partly_written[0]
         first = _only(starts[axis]) if axis in starts else 0
         if first is None or not 0 <= first <= x.shape[axis] - sizes[axis]:
             raise Unsupported("of part of a row")
@@ -209,12 +210,13 @@ def _clamped(index: Tensor, last: int) -> Tensor:
 
 
 def _only(index: Tensor) -> int | None:
+    """The one value that it has everywhere, if that is known."""
     values = known(index)
     return None if values is None or values.min() != values.max() else int(values.flat[0])
 
 
 def _flat(indices: Sequence[Tensor], sizes: Sequence[int]) -> Tensor:
-    if math.prod(sizes) > 1 << 24:
+    if math.prod(sizes) > EXACT_INTEGERS:
         raise Unsupported("over so many places")
     terms = [multiply(index, math.prod(sizes[n + 1 :])) for n, index in enumerate(indices)]
     return functools.reduce(add, terms or [constant(0)])

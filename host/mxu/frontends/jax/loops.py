@@ -13,10 +13,12 @@ _COUNTER_TYPES = "int32", "int64"
 
 
 class Counted(NamedTuple):
-    """Attributes:
-    counters: For each part of the state that only counts, by position, its value in each turn.
-    carried: The positions of the other parts that change.
-    wanted: The count, if it is known only at run time. Then `turns` is the most that it may be.
+    """A loop whose counter goes up to a bound that does not change.
+
+    Attributes:
+        counters: For each part of the state that only counts, by position, its value in each turn.
+        carried: The positions of the other parts that change.
+        wanted: The count, if it is known only at run time. Then `turns` is the most that it may be.
     """
 
     turns: int

@@ -18,9 +18,9 @@ from jaxlib.mlir.dialects import sdy
 from mxu.frontends.jax import xla_partitioner as child
 from mxu.frontends.jax.bookkeeping import is_bits
 from mxu.frontends.jax.collectives import axes_counting
-from mxu.frontends.jax.reader import Reader
+from mxu.frontends.jax.reader import ModuleReader
 from mxu.frontends.jax.stablehlo import Block
-from mxu.runtime.pod.sharded import Mesh, Split, fitting
+from mxu.runtime.pod.sharded import Mesh, Split, checked_mesh
 from mxu.support.cache import cached, digest, keep_recent
 from mxu.support.errors import InputError
 from mxu.support.process import run_tool
@@ -32,7 +32,7 @@ _KEPT = 64
 class Part(NamedTuple):
     """What each core runs, and how the function's arguments and results are cut up for it."""
 
-    reader: Reader
+    reader: ModuleReader
     main: Block
     inputs: list[Split]
     outputs: list[Split]
@@ -40,9 +40,9 @@ class Part(NamedTuple):
 
 def partitioned(module: Any, given: Sequence[Split | None], cores: int) -> Part:
     """`given` has the split of each argument that is on the pod already, and None for the rest."""
-    reader = Reader(module)
+    reader = ModuleReader(module)
     meshes = {name: _mesh(op) for name, op in reader.symbols.items() if op.name == "sdy.mesh"}
-    meshes = {name: fitting(mesh, cores) for name, mesh in meshes.items() if mesh}
+    meshes = {name: checked_mesh(mesh, cores) for name, mesh in meshes.items() if mesh}
     main = reader.function("main")
     if not meshes or (cores == 1 and not any(op.needs_pod for op in main.ops)):
         return Part(reader, main, [Split()] * len(main.arguments), [Split()] * len(main.results))
@@ -57,7 +57,7 @@ def _mesh(op: Any) -> Mesh:
     return tuple((axis.name, axis.size) for axis in axes)
 
 
-def _mapped(reader: Reader, main: Block, meshes: dict[str, Mesh]) -> Part | None:
+def _mapped(reader: ModuleReader, main: Block, meshes: dict[str, Mesh]) -> Part | None:
     """If the function is one `shard_map`, over all axes of its mesh, and nothing else."""
     # JAX constrains each random key's sharding, only to keep its words together.
     marks = [x for x in main.ops if x.name == "sharding_constraint" and is_bits(x.result)]
@@ -114,7 +114,7 @@ def _by_xla(module: Any, given: Sequence[Split | None], mesh: Mesh) -> Part:
     )
     keep_recent("partitions", folder, _KEPT)
     with mlir.make_ir_context():
-        reader = Reader(ir.Module.parse((folder / child.PART).read_bytes()))
+        reader = ModuleReader(ir.Module.parse((folder / child.PART).read_bytes()))
     inputs, outputs = json.loads((folder / child.SHARDINGS).read_text())
     splits = ([_split(np.array(blocks), mesh) for blocks in side] for side in (inputs, outputs))
     return Part(reader, reader.function("main"), *splits)

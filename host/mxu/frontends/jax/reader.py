@@ -33,10 +33,12 @@ def callee_of(op: Any) -> str | None:
     return None if attribute is None else str(op.attributes[attribute].value)
 
 
-class Reader:
-    """Attributes:
-    symbols: The module's functions and meshes, by name.
-    sources: The MLIR value for each number.
+class ModuleReader:
+    """Reads a module's functions, each when it is first asked for.
+
+    Attributes:
+        symbols: The module's functions and meshes, by name.
+        sources: The MLIR value for each number.
     """
 
     def __init__(self, module: Any) -> None:

@@ -44,7 +44,7 @@ def _reduce(op: HloOp, x: Tensor, *rest: Tensor) -> Tensor | list[Tensor]:
     if len(rest) > 1:
         return _extreme_and_place(op, x, rest[0])
     fold = fold_of(op.regions[0])
-    return _from(fold, fold.reduce(x, op["dimensions"]).reshape(op.result.shape), rest[0])
+    return _with_start(fold, fold.reduce(x, op["dimensions"]).reshape(op.result.shape), rest[0])
 
 
 def _extreme_and_place(op: HloOp, x: Tensor, places: Tensor) -> list[Tensor]:
@@ -74,9 +74,9 @@ def _reduce_window(op: HloOp, x: Tensor, *rest: Tensor) -> Tensor:
         n = x.shape[axis]
         if window in (Window(n, before=n - 1), Window(n, after=n - 1)):
             totals = reductions.cumulative(x, axis, fold.combine, backwards=not window.before)
-            return _from(fold, totals, start)
+            return _with_start(fold, totals, start)
     x = pad_or_crop(x, [(w.before, w.after) for w in windows], fold.identity)
-    return _from(fold, _pooled(x, windows, fold), start)
+    return _with_start(fold, _pooled(x, windows, fold), start)
 
 
 def _select_and_scatter(op: HloOp, x: Tensor, source: Tensor, start: Tensor) -> Tensor:
@@ -86,7 +86,9 @@ def _select_and_scatter(op: HloOp, x: Tensor, source: Tensor, start: Tensor) -> 
         raise Unsupported("with these functions")
     fold, windows = _FOLDS["maximum" if choice == ["GE"] else "minimum"], _windows(op)
     best = _pooled(pad(x, [(w.before, w.after) for w in windows], fold.identity), windows, fold)
-    return _from(_FOLDS["add"], to_first_extreme(x, best, source, windows, fold.identity), start)
+    return _with_start(
+        _FOLDS["add"], to_first_extreme(x, best, source, windows, fold.identity), start
+    )
 
 
 def _windows(op: HloOp) -> list[Window]:
@@ -106,7 +108,7 @@ def _pooled(x: Tensor, windows: Sequence[Window], fold: Fold) -> Tensor:
     return with_axis(with_axis(y, 0, ()), -1, ())
 
 
-def _from(fold: Fold, y: Tensor, start: Tensor) -> Tensor:
+def _with_start(fold: Fold, y: Tensor, start: Tensor) -> Tensor:
     return y if known(start) == fold.identity else fold.combine(y, start)
 
 

@@ -24,10 +24,8 @@ def _broadcast(op: HloOp, x: Tensor) -> Tensor:
 
 
 def _slice(op: HloOp, x: Tensor) -> Tensor:
-    for axis, run in enumerate(
-        zip(op["start_indices"], op.result.shape, op["strides"], strict=True)
-    ):
-        x = x.slice(axis, *run)
+    for axis, count in enumerate(op.result.shape):
+        x = x.slice(axis, op["start_indices"][axis], count, op["strides"][axis])
     return x
 
 

@@ -37,14 +37,16 @@ _BUILDERS = {
 SUPPORTED = tuple(sorted([*_BUILDERS, "call", "case", "composite", "while"]))
 
 DEVICE_FLOATS = np.dtype(np.float32), BFLOAT16
-_MOST_TURNS = 1 << 20
-_MOST_ROUNDS, _MOST_UNROLLED = 512, 20_000
+_MOST_TURNS = 1 << 20  # Of a loop that stays a loop.
+_MOST_ROUNDS, _MOST_UNROLLED = 512, 20_000  # Of one that is unrolled: its turns and operations.
 _JAX_SCOPES = r"while|body|cond|branch_\d+_fun|closed_call|checkpoint|rematted_computation"
 
 
 class Translator(Importer):
-    """Attributes:
-    tables: On a pod, the inputs that it has added to the graph, with each core's values.
+    """Builds the graph of one StableHLO function.
+
+    Attributes:
+        tables: On a pod, the inputs that it has added to the graph, with each core's values.
     """
 
     def __init__(
@@ -53,7 +55,7 @@ class Translator(Importer):
         super().__init__(allow_host, int8)
         self._for_host = for_host
         self._alone_on_host = functools.cache(lambda op: for_host(HostProgram.of(op)))
-        self._books = Bookkeeper((), ())
+        self._bookkeeper = Bookkeeper((), ())
         self.tables: dict[Node, NDArray[Any]] = {}
         self._callers: list[HloOp] = []
         self._products: Counter[str] = Counter()
@@ -61,12 +63,12 @@ class Translator(Importer):
 
     def translate(self, main: Block, inputs: Sequence[Tensor], host_counts: bool) -> list[Tensor]:
         """If the `host_counts`, it has even those counters that the device could add to."""
-        self._books = Bookkeeper(main.arguments, inputs)
+        self._bookkeeper = Bookkeeper(main.arguments, inputs)
         results = self._block(main, inputs, {}, "")
         if host_counts:
-            results = list(map(self._books.counted, results, main.results))
+            results = list(map(self._bookkeeper.counted, results, main.results))
         if not self.refused:
-            self._books.finish(results, self._for_host)
+            self._bookkeeper.finish(results, self._for_host)
         return self.finish(results)
 
     def _block(
@@ -85,7 +87,7 @@ class Translator(Importer):
         if op.name == "sharding_constraint":
             return operands
         taken = [*operands, *(values[value] for value in op.captured)]
-        if results := self._books.take(op, taken, lacking=False):
+        if results := self._bookkeeper.take(op, taken, lacking=False):
             return results
         if op.name in ("call", "composite"):
             self._callers.append(op)
@@ -104,9 +106,9 @@ class Translator(Importer):
                 results = self._on_device(op, operands)
         except Unsupported as reason:
             self.refused = refused
-            kept = self._books.take(op, taken, lacking=True)
+            kept = self._bookkeeper.take(op, taken, lacking=True)
             return kept or self._elsewhere(op, taken, f"{op.name} {reason}".strip())
-        self._books.note(op, taken, results)
+        self._bookkeeper.note(op, taken, results)
         return results
 
     def _on_device(self, op: HloOp, operands: list[Tensor]) -> list[Tensor]:

@@ -1,7 +1,6 @@
 """Making a node that the device lacks into a call to onnxruntime."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 
 import numpy as np
 from onnx import NodeProto
@@ -55,7 +54,10 @@ def _by_trial(
     trial = {}
     for name, x in operands.items():
         if x.dtype.kind == "i" and len(x.shape) < 2 and x.size <= SMALL:
-            with suppress(*[Unsupported] * any(protos.subgraphs(node))):
-                needed(x, inputs)
+            try:
+                needed(x, inputs)  # It may well be a shape or an axis, so ask for its values.
+            except Unsupported:
+                if not any(protos.subgraphs(node)):  # A subgraph may take it as mere data.
+                    raise
         trial[name] = np.zeros(x.shape, x.dtype) if (values := peek(x)) is None else values
     return [Inferred(y.dtype, y.shape) for y in context.evaluate(node, trial)]

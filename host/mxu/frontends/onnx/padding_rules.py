@@ -26,8 +26,10 @@ from mxu.frontends.extents import (
 from mxu.frontends.onnx.context import SMALL
 from mxu.frontends.onnx.operators import OPERATORS
 from mxu.frontends.onnx.operators.products import einsum_labels
+from mxu.frontends.onnx.operators.reductions import SOFTMAX_OF_ONE_AXIS
 from mxu.frontends.onnx.values import Traced
 from mxu.runtime.onnx import protos
+from mxu.support.integers import ceil_div
 
 ELEMENTWISE = {name for name, entry in OPERATORS.items() if entry.elementwise}
 _BY_IMAGE = {
@@ -37,6 +39,7 @@ _BY_IMAGE = {
 }
 _REGROUPING = {"Flatten", "Reshape", "Squeeze", "Unsqueeze"}
 MOVING = {"Concat", "Gather", "Slice", "Split", *_REGROUPING}
+# These may have padding in more operands than the first.
 _SEVERAL = {"Concat", "ConstantOfShape", "Einsum", "Gather", "Gemm", "MatMul", "Range"}
 _SEVERAL |= ELEMENTWISE
 _SOFTMAXES = {"Softmax", "LogSoftmax"}
@@ -48,9 +51,11 @@ _IDENTITIES = {
 
 
 class Padded(NamedTuple):
-    """Attributes:
-    zeroed: The axes along which the padding is known to be zero.
-    numbers: For a shape or the like, its numbers in each case, along one more axis.
+    """Where the padding of one value is.
+
+    Attributes:
+        zeroed: The axes along which the padding is known to be zero.
+        numbers: For a shape or the like, its numbers in each case, along one more axis.
     """
 
     axes: Sequence[Axis]
@@ -99,7 +104,7 @@ class Use:
         if self._name not in ("ConstantOfShape", "Expand", "Range", "Reshape", "Slice"):
             require(all(padded.numbers is None for padded in self.padded))
         if self._name in _SOFTMAXES:
-            return Padded(self.axes, frozenset(self._combined() * (self._name == "Softmax")))
+            return Padded(self.axes, frozenset(self._combined() if self._name == "Softmax" else ()))
         axes = self._from_several() if self._name in _SEVERAL else self._from_first(shape)
         return Padded(axes, self.padded[0].zeroed if self._name == "Identity" else frozenset())
 
@@ -216,12 +221,12 @@ class Use:
                 continue
             start, end = (np.clip(at + size * (at < 0), 0, size) for at in bounds)
             require(start == start[-1])
-            self.axes[n] = axis_of_sizes(np.maximum(0, -((start - end) // step)))
+            self.axes[n] = axis_of_sizes(np.maximum(0, ceil_div(end - start, step)))
         return self.axes
 
     def _combined(self) -> list[int]:
         rank, get = len(self.axes), self.attributes.get
-        if self._name in _SOFTMAXES and self._opset < 13:
+        if self._name in _SOFTMAXES and self._opset < SOFTMAX_OF_ONE_AXIS:
             return list(range(rank)[get("axis", 1) :])
         if not self._name.startswith("Reduce"):
             return [get("axis", -1 if self._name in _SOFTMAXES else 0) % rank]

@@ -46,7 +46,7 @@ def specialize(
     scope: Scope = {**source.constants, **inputs}
     translation.run(source.nodes, scope, Context(source.opsets, functions))
     narrows = any(refusal.use.endswith("float64") for refusal in translation.refused.values())
-    refuse(translation.refused.values(), _NARROWING * narrows)
+    refuse(translation.refused.values(), _NARROWING if narrows else "")
 
     outputs, ports = [], []
     for port in source.interface.outputs:

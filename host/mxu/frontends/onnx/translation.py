@@ -120,9 +120,8 @@ class Translation(Importer):
             try:
                 return dict(zip(outputs, context.evaluate(node, constants), strict=True))
             except InputError:  # onnxruntime lacks some types, for which the device's code serves.
-                if operator and not all(
-                    fits(x) for x in constants.values() if x.dtype.kind in "iu"
-                ):
+                integers = (x for x in constants.values() if x.dtype.kind in "iu")
+                if operator and not all(map(fits, integers)):
                     raise
         try:
             if operator is None:

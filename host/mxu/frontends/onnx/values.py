@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from mxu.frontends.importer import fits
 from mxu.ir.fixed_point import Quantized
-from mxu.ir.guards import LARGEST
+from mxu.ir.guards import LARGEST_INTEGER
 from mxu.ir.primitives import known
 from mxu.ir.tensor import Tensor
 from mxu.runtime.compiled import as_dtype
@@ -63,7 +63,11 @@ def value_of(
     if not result.size:
         return np.zeros(result.shape, dtype)
     if (values := known(result)) is not None:
-        if dtype.kind in "iu" and values.dtype.kind == "f" and not (abs(values) <= LARGEST).all():
+        if (
+            dtype.kind in "iu"
+            and values.dtype.kind == "f"
+            and not (abs(values) <= LARGEST_INTEGER).all()
+        ):
             raise InputError("its result passes 2**24, or has no value")
         return as_dtype(values, dtype)
     sources = frozenset[str]().union(*(x.sources for x in operands if isinstance(x, Traced)))

@@ -39,9 +39,9 @@ def constants_of(graph: GraphProto) -> dict[str, NDArray[Any]]:
     for sparse in graph.sparse_initializer:
         values, places = map(numpy_helper.to_array, (sparse.values, sparse.indices))
         dense = found[sparse.values.name] = np.zeros(tuple(sparse.dims), values.dtype)
-        dense.flat[places if places.ndim == 1 else np.ravel_multi_index(places.T, dense.shape)] = (
-            values
-        )
+        if places.ndim > 1:
+            places = np.ravel_multi_index(places.T, dense.shape)
+        dense.flat[places] = values
     return found
 
 

@@ -1,37 +1,35 @@
-"""What every pod offers, and how one is found by name."""
+"""What every pod offers."""
 
 import os
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from importlib import metadata
 from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from mxu.ir import collectives
-from mxu.ir.collectives import Group
+from mxu.ir.collectives import CoreGroup
 from mxu.ir.evaluate import VECTOR_OPERATIONS
 from mxu.ir.tensor import Tensor
-from mxu.runtime.device import Device, open_target, session_of, writing_timeline
+from mxu.runtime.device import Device, session_of, writing_timeline
 from mxu.runtime.loader import compiled
-from mxu.runtime.pod.sharded import ShardedArray, Split, fitting, jax_mesh
-from mxu.runtime.pod.together import Seat, together
+from mxu.runtime.pod.sharded import ShardedArray, Split, checked_mesh, jax_mesh
+from mxu.runtime.pod.together import PodCore, together
 from mxu.runtime.pod_target import PodTarget
 from mxu.runtime.stats import Stats, utilization
 from mxu.spec.collectives import Axes, checked_axes, checked_pairs, require_reducing
-from mxu.spec.config import Config, require_config, shown
+from mxu.spec.config import Config
 from mxu.spec.isa.instructions import Operation
 from mxu.spec.isa.verifier import verify_pod
 from mxu.spec.memory import Memory
 from mxu.spec.operands import real_array
-from mxu.spec.pod import Link, Torus
-from mxu.support.errors import ConfigError, InputError
+from mxu.spec.pod import Link
+from mxu.support.errors import InputError
 
 T = TypeVar("T")
 _KINDS = {operation: kind for kind, operation in VECTOR_OPERATIONS.items()}
-_BOARDS = "boards"
 
 
 class Pod:
@@ -46,7 +44,7 @@ class Pod:
 
     def __init__(self, target: PodTarget, cores: Sequence[Device] | None = None) -> None:
         self._target, self._is_slice = target, cores is not None
-        self.cores = tuple(cores or (Device(Seat(core)) for core in target.cores))
+        self.cores = tuple(cores or (Device(PodCore(core)) for core in target.cores))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -110,7 +108,7 @@ class Pod:
         sizes = shape or ((self.size,) if len(names) == 1 else self.shape)
         if np.shape(sizes) != (len(names),) or len({*names}) < len(names):
             raise InputError(f"a mesh needs a name and a size for each axis, not {names}, {sizes}")
-        return jax_mesh(fitting(tuple(zip(names, sizes, strict=True)), self.size))
+        return jax_mesh(checked_mesh(tuple(zip(names, sizes, strict=True)), self.size))
 
     def array(
         self, x: ArrayLike, sharding: Any = None, dtype: DTypeLike | None = None
@@ -168,12 +166,12 @@ class Pod:
             raise InputError("a program is bytes, as `mxu.isa.assemble` gives")
         if check:
             alike = codes[0] if len(set(map(bytes, codes))) == 1 else codes
-            verify_pod(alike, self._target.torus, self.config, self.memory.size // 2)
+            verify_pod(alike, self._target.torus, self.config, self.memory.words)
 
         def run(core: int) -> None:
             self.cores[core].run(codes[core], check=False, max_cycles=max_cycles)
 
-        together(self._target, _seats(self), run, every_program=True)
+        together(self._target, _pod_cores(self), run, every_program=True)
 
     def slices(self, *shapes: Sequence[int], without: int | Collection[int] = ()) -> list["Pod"]:
         """Pods of these shapes, each with its own wraparound, from the cores not in `without`.
@@ -204,8 +202,8 @@ class Pod:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _group(self, axes: Axes, blocks: ArrayLike | None = None) -> Group:
-        group = Group(self.shape, checked_axes(axes, self.shape), self.link)
+    def _group(self, axes: Axes, blocks: ArrayLike | None = None) -> CoreGroup:
+        group = CoreGroup(self.shape, checked_axes(axes, self.shape), self.link)
         if blocks is not None and np.shape(blocks)[1:2] != (group.count,):
             wanted = (self.size, group.count)
             raise InputError(f"the array's shape must start with {wanted}, not {np.shape(blocks)}")
@@ -231,75 +229,31 @@ class Pod:
         return np.stack(on_each_core(self, on_core))
 
 
-def _all_reduce(group: Group, kind: Any, x: Tensor) -> Tensor:
+def _all_reduce(group: CoreGroup, kind: Any, x: Tensor) -> Tensor:
     return collectives.all_reduce(x, group, kind)
 
 
-def _reduce_scatter(group: Group, kind: Any, x: Tensor) -> Tensor:
+def _reduce_scatter(group: CoreGroup, kind: Any, x: Tensor) -> Tensor:
     return collectives.reduce_scatter(x, group, kind)
 
 
-def _all_gather(group: Group, x: Tensor) -> Tensor:
+def _all_gather(group: CoreGroup, x: Tensor) -> Tensor:
     return collectives.all_gather(x, group)
 
 
-def _all_to_all(group: Group, x: Tensor) -> Tensor:
+def _all_to_all(group: CoreGroup, x: Tensor) -> Tensor:
     return collectives.all_to_all(x, group)
 
 
-def _permute(group: Group, moves: Any, x: Tensor, chosen: Tensor) -> Tensor:
+def _permute(group: CoreGroup, moves: Any, x: Tensor, chosen: Tensor) -> Tensor:
     return collectives.permute(x, group, moves, chosen)
 
 
 def on_each_core(pod: Pod, work: Callable[[int], T]) -> list[T]:
     """Call `work` with each core's number. Programs that use the links start together."""
-    return together(pod._target, _seats(pod), work)
+    return together(pod._target, _pod_cores(pod), work)
 
 
-def _seats(pod: Pod) -> list[Seat]:
+def _pod_cores(pod: Pod) -> list[PodCore]:
     targets = (session_of(core).target for core in pod.cores)
-    return [target for target in targets if isinstance(target, Seat)]
-
-
-def open_pod(
-    name: str | Sequence[str],
-    shape: int | Sequence[int],
-    config: Config | None = None,
-    *,
-    memory: Memory | None = None,
-    link: Link | None = None,
-) -> Pod:
-    """Open a pod: cores in a torus, as in `mxu.open_pod("model", (2, 2))`.
-
-    Args:
-        name: "rtl", "model" or "model:BOARD", as for `mxu.open`; "timing" or "timing:BOARD", which
-            only predicts cycles, for thousands of cores; or a list of the boards' addresses, in
-            the order of the cores.
-        shape: The number of cores along each of one to three axes.
-        config: Each core. If it leaves out `ports`, it gets two for each axis.
-        memory: Each core's own.
-        link: The speed of the links between neighbours.
-    """
-    torus = Torus(shape)  # type: ignore[arg-type]
-    if config is not None:
-        require_config(config)
-    kinds = {entry.name: entry for entry in metadata.entry_points(group="mxu.pods")}
-    boards = kinds.pop(_BOARDS)
-    if isinstance(name, str) and name.partition(":")[0] in kinds:
-        kind, _, address = name.partition(":")
-        return Pod(kinds[kind].load()(address, torus, config, memory, link))
-    if not isinstance(name, list | tuple):
-        raise InputError(
-            f"no pod is called {shown(name)}; there is: {', '.join(sorted(kinds))}, "
-            "or a list of the boards' addresses"
-        )
-    if len(name) != torus.cores:
-        raise ConfigError(f"a {torus} pod needs {torus.cores} addresses, not {len(name)}")
-    with ExitStack() as opened:
-        targets = []
-        for address in name:
-            targets.append(open_target(address, config, memory))
-            opened.callback(targets[-1].close)
-        pod = Pod(boards.load()(targets, torus, link))
-        opened.pop_all()
-    return pod
+    return [target for target in targets if isinstance(target, PodCore)]

@@ -35,8 +35,8 @@ class Split(NamedTuple):
     def from_jax(cls, sharding: Any, cores: int) -> "Split":
         if not isinstance(sharding, require("jax", "jax").sharding.NamedSharding):
             raise InputError(f"a sharding must be JAX's NamedSharding, not {shown(sharding)}")
-        dims = (x if isinstance(x, tuple) else (x,) * (x is not None) for x in sharding.spec)
-        return cls.of(fitting(tuple(sharding.mesh.shape.items()), cores), list(dims))
+        dims = (() if x is None else x if isinstance(x, tuple) else (x,) for x in sharding.spec)
+        return cls.of(checked_mesh(tuple(sharding.mesh.shape.items()), cores), list(dims))
 
     def to_jax(self) -> Any:
         sharding = require("jax", "jax").sharding
@@ -59,9 +59,8 @@ class Split(NamedTuple):
     def block(self, core: int, shape: Sequence[int]) -> tuple[Any, ...]:
         """The index of this core's block in an array of that shape."""
         sizes, slices = dict(self.mesh), []
-        place = dict(
-            zip(sizes, np.unravel_index(core, [*sizes.values()]), strict=True) if sizes else ()
-        )
+        coordinates = np.unravel_index(core, [*sizes.values()]) if sizes else ()
+        place = dict(zip(sizes, coordinates, strict=True))
         for names, size in zip(self.dims, self.local(shape), strict=False):
             block = 0
             for name in names:
@@ -70,7 +69,7 @@ class Split(NamedTuple):
         return (*slices, ...)
 
 
-def fitting(mesh: Mesh, cores: int) -> Mesh:
+def checked_mesh(mesh: Mesh, cores: int) -> Mesh:
     if (count := math.prod(size for _, size in mesh)) != cores:
         raise InputError(f"the mesh has {count} devices, and the pod {cores} cores; use pod.mesh")
     return mesh
@@ -81,7 +80,9 @@ def jax_mesh(mesh: Mesh) -> Any:
     return require("jax", "jax").sharding.AbstractMesh(sizes, names)
 
 
-class Home(Protocol):
+class _Pod(Protocol):
+    """All that an array needs of its pod, which imports this module."""
+
     @property
     def keeps_values(self) -> bool: ...
 
@@ -96,7 +97,7 @@ class ShardedArray(Readable):
     """
 
     def __init__(
-        self, pod: Home, shards: Sequence[Given], shape: Sequence[int], split: Split, dtype: Any
+        self, pod: _Pod, shards: Sequence[Given], shape: Sequence[int], split: Split, dtype: Any
     ) -> None:
         self.pod, self.shards, self.split = pod, tuple(shards), split
         self._shape, self.dtype = tuple(shape), np.dtype(dtype)

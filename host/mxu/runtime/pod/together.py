@@ -24,38 +24,38 @@ from mxu.support.errors import MxuError
 T = TypeVar("T")
 
 
-class Seat(Target):
+class PodCore(Target):
     """A core of a pod. While `together` is at work, its programs wait for the other cores'."""
 
     def __init__(self, core: Target) -> None:
-        self.core, self.lock = core, threading.Lock()
+        self.target, self.lock = core, threading.Lock()
         self.config, self.memory, self.source = core.config, core.memory, core.source
         self.identity, self.version = core.identity, core.version
         self.join: Callable[[Job], Outcome] | None = None
 
     @property
     def link(self) -> Traffic:
-        return self.core.link
+        return self.target.link
 
     @link.setter
     def link(self, traffic: Traffic) -> None:
-        self.core.link = traffic
+        self.target.link = traffic
 
     @property
     def resets(self) -> int:  # type: ignore[override]
-        return self.core.resets
+        return self.target.resets
 
     def prepare(self) -> None:
-        self.core.prepare()
+        self.target.prepare()
 
     def read(self, address: int, words: int) -> Words:
-        return self.core.read(address, words)
+        return self.target.read(address, words)
 
     def write(self, address: int, words: Words) -> None:
-        self.core.write(address, words)
+        self.target.write(address, words)
 
     def execute(self, job: Job) -> Outcome:
-        return (self.join or self.core.execute)(job)
+        return (self.join or self.target.execute)(job)
 
     def close(self) -> None:
         """The pod closes its cores."""
@@ -66,19 +66,24 @@ class _Abandoned(MxuError):
 
 
 def together(
-    pod: PodTarget, seats: Sequence[Seat], work: Callable[[int], T], *, every_program: bool = False
+    pod: PodTarget,
+    cores: Sequence[PodCore],
+    work: Callable[[int], T],
+    *,
+    every_program: bool = False,
 ) -> list[T]:
     """`work` for each core's number. A program with no messages runs alone, unless told."""
     # Boards are fed side by side. Cores in software would gain nothing, and take turns.
-    turn = threading.Semaphore(len(seats) if pod.source == "measured" else 1)
-    news = queue.SimpleQueue[tuple[int, Job, Future[Outcome]] | None]()
+    turn = threading.Semaphore(len(cores) if pod.source == "measured" else 1)
+    # From each core's thread: a program to run with the others', or None as the thread ends.
+    events = queue.SimpleQueue[tuple[int, Job, Future[Outcome]] | None]()
     given_up = threading.Event()
 
     def join(core: int, job: Job) -> Outcome:
         if not every_program and not has_messages(job.code):
-            return seats[core].core.execute(job)
+            return cores[core].target.execute(job)
         outcome = Future[Outcome]()
-        news.put((core, job._replace(advance=lambda _: None) if core else job, outcome))
+        events.put((core, job._replace(advance=lambda _: None) if core else job, outcome))
         turn.release()
         try:
             return outcome.result()
@@ -92,20 +97,22 @@ def together(
                     raise _Abandoned
                 return work(core)
         finally:
-            news.put(None)
+            events.put(None)
 
     with ExitStack() as stack:
-        for core, seat in enumerate(seats):
-            stack.enter_context(seat.lock)
-            stack.callback(_leave, seat)
-            seat.join = partial(join, core)
-            seat.coordinates = pod.torus.coordinates(core)
-        threads = stack.enter_context(ThreadPoolExecutor(len(seats)))
-        results = [threads.submit(on_core, core) for core in range(len(seats))]
-        _conduct(pod, news, given_up)
+        for core, member in enumerate(cores):
+            stack.enter_context(member.lock)
+            stack.callback(_release, member)
+            member.join = partial(join, core)
+            member.coordinates = pod.torus.coordinates(core)
+        threads = stack.enter_context(ThreadPoolExecutor(len(cores)))
+        results = [threads.submit(on_core, core) for core in range(len(cores))]
+        _coordinate(pod, events, given_up)
     errors = [error for result in results if (error := result.exception())]
-    for error in sorted(errors, key=lambda error: isinstance(error, _Abandoned)):
-        raise _mismatch() if isinstance(error, _Abandoned) else error
+    if causes := [error for error in errors if not isinstance(error, _Abandoned)]:
+        raise causes[0]
+    if errors:
+        raise MxuError("the pod's cores did not all come to the same program")
     return [result.result() for result in results]
 
 
@@ -113,16 +120,19 @@ def has_messages(code: bytes) -> bool:
     return bool(np.isin(opcodes_of(code), [Send.opcode, Receive.opcode]).any())
 
 
-def _conduct(pod: PodTarget, news: "queue.SimpleQueue[Any]", given_up: threading.Event) -> None:
+def _coordinate(
+    pod: PodTarget, events: "queue.SimpleQueue[Any]", given_up: threading.Event
+) -> None:
     """Until every core's thread has ended. Each of those ends or times out by itself."""
     waiting: dict[int, tuple[Job, Future[Outcome]]] = {}
     running, interrupt = len(pod.cores), None
     while running:
         try:
-            if (item := news.get()) is None:
+            if (event := events.get()) is None:
                 running -= 1
             else:
-                waiting[item[0]] = item[1:]
+                number, job, outcome = event
+                waiting[number] = job, outcome
             if len(waiting) == len(pod.cores) and not interrupt:
                 _run(pod, [waiting[core] for core in sorted(waiting)])
         except BaseException as error:  # Such as Ctrl-C, or a signal handler's `sys.exit`.
@@ -148,9 +158,5 @@ def _run(pod: PodTarget, waiting: Sequence[tuple[Job, Future[Outcome]]]) -> None
             future.set_result(outcome)
 
 
-def _leave(seat: Seat) -> None:
-    seat.join, seat.coordinates = None, ()
-
-
-def _mismatch() -> MxuError:
-    return MxuError("the pod's cores did not all come to the same program")
+def _release(member: PodCore) -> None:
+    member.join, member.coordinates = None, ()

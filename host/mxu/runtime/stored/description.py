@@ -13,7 +13,7 @@ from mxu.runtime.interface import DTYPES, Interface, Port, listed, resized
 from mxu.runtime.specialization import Graph, Precompiled, Specialization
 from mxu.runtime.stored import version_1
 from mxu.runtime.stored.fields import Json, Tensors, names, require, typed, whole
-from mxu.runtime.stored.nodes import Reader, Writer
+from mxu.runtime.stored.nodes import NodeReader, NodeWriter
 from mxu.spec.config import Config
 from mxu.spec.controllers import Controller
 from mxu.spec.memory import HalfDuplexMemory, Memory, settled
@@ -59,7 +59,7 @@ class Saved(NamedTuple):
 
 def describe(saved: Saved, graph: Graph) -> tuple[Json, Tensors]:
     source, config, memory = saved
-    interface, writer = source.interface, Writer([*graph.inputs, *graph.outputs])
+    interface, writer = source.interface, NodeWriter([*graph.inputs, *graph.outputs])
     if odd := [x.name for x in interface.inputs + interface.outputs if x.dtype.name not in DTYPES]:
         raise InputError(f"the model cannot be saved, as a file has no type for {listed(odd)}")
     pinned = {name: writer.kept(values) for name, values in source.pinned.items()}
@@ -115,7 +115,7 @@ def rebuild(text: str, tensors: Tensors, version: int) -> Saved:
 
 
 def _graph(model: Json, tensors: Tensors, views: list[Json]) -> Graph:
-    reader = Reader(typed(list, model["nodes"]), tensors)
+    reader = NodeReader(typed(list, model["nodes"]), tensors)
     lengths = list(map(reader.view, model["lengths"].values()))
     inputs = [*(reader.view(x["view"]) for x in model["inputs"]), *lengths]
     outputs = list(map(reader.view, views))

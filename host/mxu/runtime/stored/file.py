@@ -34,11 +34,12 @@ def write(path: Path, saved: Saved) -> None:
 
 
 def is_stored(path: Path) -> bool:
-    """Whether the file starts as safetensors do, which an ONNX file does not."""
+    """Whether the file starts as safetensors do, with a header's length and JSON. ONNX does not."""
     with naming(path, "read"):
         check_input(path)
         with path.open("rb") as file:
-            return file.read(_LENGTH_BYTES + 2)[4:] == b'\0\0\0\0{"'
+            length, opening = file.read(_LENGTH_BYTES), file.read(2)
+    return int.from_bytes(length, "little") < 1 << 32 and opening == b'{"'
 
 
 def read(path: Path) -> Saved:

@@ -20,7 +20,7 @@ OPERATIONS = {op.name.lower(): op for op in Kind if op is not Kind.EXCHANGE}
 """A test holds these names to the manual, so that renaming a kind cannot change the format."""
 
 
-class Writer:
+class NodeWriter:
     """Describes the nodes that `ends` need, as `nodes`, and gathers their `tensors`."""
 
     def __init__(self, ends: Sequence[Tensor]) -> None:
@@ -84,7 +84,7 @@ class Writer:
         return int(value) if isinstance(value, np.integer) else value
 
 
-class Reader:
+class NodeReader:
     """Makes the nodes. This checks types and calls to the host; `ir.verify` checks the rest."""
 
     def __init__(self, nodes: Sequence[Json], tensors: Tensors) -> None:

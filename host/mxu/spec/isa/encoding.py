@@ -115,6 +115,10 @@ def decode(code: bytes) -> Instruction:
     return instruction
 
 
+def instruction_at(code: bytes, pc: int) -> Instruction:
+    return decode(code[pc * INSTRUCTION_BYTES : (pc + 1) * INSTRUCTION_BYTES])
+
+
 def _decode_field(kind: type[Instruction], field: Field, word: int) -> Any:
     value = (~word if field.link_wait else word) >> field.offset & (1 << field.bits) - 1
     if field.type is Address:

@@ -35,7 +35,7 @@ class PodHalted(Halted):
         return f"core {self.core}{port}: {super().__str__()}"
 
 
-class Turn(NamedTuple):
+class CoreStep(NamedTuple):
     """A core takes a step."""
 
     core: int
@@ -45,8 +45,8 @@ class Turn(NamedTuple):
 class Delivery(NamedTuple):
     """A `send` and its `receive` have both been taken."""
 
-    send: Turn
-    receive: Turn
+    send: CoreStep
+    receive: CoreStep
 
 
 class _Core:
@@ -56,10 +56,13 @@ class _Core:
         self.number, self.steps = number, steps
         self.step: Step | None = None  # The one to take next, if it has been fetched.
         self.ended = False
-        self.open: dict[tuple[Queue, int], Turn] = {}
-        self.unfinished: dict[Queue, deque[Turn]] = {Queue.SEND: deque(), Queue.RECEIVE: deque()}
+        self.open: dict[tuple[Queue, int], CoreStep] = {}
+        self.unfinished: dict[Queue, deque[CoreStep]] = {
+            Queue.SEND: deque(),
+            Queue.RECEIVE: deque(),
+        }
 
-    def obstacle(self) -> Turn | None:
+    def obstacle(self) -> CoreStep | None:
         """A message that must be delivered before the next step is taken."""
         assert self.step
         i = self.step.instruction
@@ -72,14 +75,14 @@ class _Core:
                 return messages[0]
         return self.open.get((i.queue, i.port)) if isinstance(i, Message) else None
 
-    def deliver(self, queue: Queue, port: int) -> Turn:
-        turn, messages = self.open.pop((queue, port)), self.unfinished[queue]
+    def deliver(self, queue: Queue, port: int) -> CoreStep:
+        taken, messages = self.open.pop((queue, port)), self.unfinished[queue]
         while messages and self.open.get((queue, _message(messages[0]).port)) is not messages[0]:
             messages.popleft()
-        return turn
+        return taken
 
 
-def lockstep(programs: Sequence[Iterator[Step]], torus: Torus) -> Iterator[Turn | Delivery]:
+def lockstep(programs: Sequence[Iterator[Step]], torus: Torus) -> Iterator[CoreStep | Delivery]:
     """Every step of every core, and each delivery. Raises `PodHalted` where a pod would halt.
 
     There is a `walk`, with `drains`, for each core. A single one stands for every core of the pod,
@@ -94,14 +97,14 @@ def lockstep(programs: Sequence[Iterator[Step]], torus: Torus) -> Iterator[Turn 
     while runnable:
         core = runnable.popleft()
         while (step := _next_step(core)) is not None:
-            turn, i = Turn(core.number, step), step.instruction
+            taken, i = CoreStep(core.number, step), step.instruction
             if isinstance(i, Message) and i.port not in torus.ports:
-                raise _halt(Cause.LINK_DOWN, turn, f"a {torus} pod has no link there")
+                raise _halt(Cause.LINK_DOWN, taken, f"a {torus} pod has no link there")
             if not isinstance(i, Drain):
-                yield turn
+                yield taken
             if isinstance(i, Message):
-                core.open[i.queue, i.port] = turn
-                core.unfinished[i.queue].append(turn)
+                core.open[i.queue, i.port] = taken
+                core.unfinished[i.queue].append(taken)
                 peer = peers[core.number][i.port]
                 if delivery := _meet(core, peer, i):
                     yield delivery
@@ -139,28 +142,28 @@ def _require_ended(cores: Sequence[_Core], peers: Sequence[dict[int, _Core]]) ->
     """Of the messages that hold cores up, one with no other end at all is the best clue."""
     found: list[PodHalted] = []
     for core in cores:
-        if not core.ended and (turn := core.obstacle()):
-            i = _message(turn)
+        if not core.ended and (taken := core.obstacle()):
+            i = _message(taken)
             peer, lacking = peers[core.number][i.port], "receive" if isinstance(i, Send) else "send"
             lacking += f" on {port_name(opposite(i.port))}"
             assert core.step
             if peer.step is None or isinstance(peer.step.instruction, End):
-                raise _halt(Cause.MISMATCH, turn, f"the neighbour ends without a {lacking}")
+                raise _halt(Cause.MISMATCH, taken, f"the neighbour ends without a {lacking}")
             held = f"instruction {core.step.pc} waits for it"
             stuck = f"the neighbour cannot get past instruction {peer.step.pc} to a {lacking}"
-            found.append(_halt(Cause.DEADLOCK, turn, f"{held}, and {stuck}"))
+            found.append(_halt(Cause.DEADLOCK, taken, f"{held}, and {stuck}"))
     if found:
         raise found[0]
 
 
-def _halt(cause: Cause, turn: Turn, detail: str) -> PodHalted:
-    return PodHalted(cause, turn.step.pc, detail, turn.core, _message(turn).port)
+def _halt(cause: Cause, taken: CoreStep, detail: str) -> PodHalted:
+    return PodHalted(cause, taken.step.pc, detail, taken.core, _message(taken).port)
 
 
-def _message(turn: Turn) -> Message:
-    assert isinstance(turn.step.instruction, Message)
-    return turn.step.instruction
+def _message(taken: CoreStep) -> Message:
+    assert isinstance(taken.step.instruction, Message)
+    return taken.step.instruction
 
 
-def _shape(turn: Turn) -> str:
-    return f"{_message(turn).rows:,} x {_message(turn).words:,} words"
+def _shape(taken: CoreStep) -> str:
+    return f"{_message(taken).rows:,} x {_message(taken).words:,} words"

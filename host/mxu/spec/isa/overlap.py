@@ -4,6 +4,7 @@ from functools import lru_cache
 from math import gcd
 
 from mxu.spec.isa.regions import Region
+from mxu.support.integers import ceil_div
 
 _Axis = tuple[int, int]  # A stride, and the most times that it can be taken.
 
@@ -61,7 +62,7 @@ def _search(gap: int, slack: int, axes: list[_Axis]) -> bool:
     def choices(axis: _Axis) -> range:
         stride, most = axis
         others = reach - stride * most
-        return range(max(0, -((others - gap) // stride)), min(most, gap // stride) + 1)
+        return range(max(0, ceil_div(gap - others, stride)), min(most, gap // stride) + 1)
 
     tightest = min(axes, key=lambda axis: len(choices(axis)))
     rest = list(axes)

@@ -95,15 +95,15 @@ def regions_of(i: Queued, registers: Sequence[int]) -> dict[str, Region]:
     if isinstance(i, Transfer):
         loads = isinstance(i, Load)
         in_bytes = isinstance(i, Load) and i.element is not Element.WORD
-        far = at(i.memory, MEMORY_ADDRESS_BITS), i.words, i.rows, i.memory_stride
-        near = at(i.scratchpad, SCRATCHPAD_ADDRESS_BITS), i.words, i.rows, i.scratchpad_stride
+        memory = at(i.memory, MEMORY_ADDRESS_BITS), i.words, i.rows, i.memory_stride
+        local = at(i.scratchpad, SCRATCHPAD_ADDRESS_BITS), i.words, i.rows, i.scratchpad_stride
         return {
-            "memory": Region(True, not loads, *far, i.planes, i.memory_plane_stride, in_bytes),
-            "scratchpad": Region(False, loads, *near, i.planes, i.scratchpad_plane_stride),
+            "memory": Region(True, not loads, *memory, i.planes, i.memory_plane_stride, in_bytes),
+            "scratchpad": Region(False, loads, *local, i.planes, i.scratchpad_plane_stride),
         }
     if isinstance(i, Message):
-        near = at(i.scratchpad, SCRATCHPAD_ADDRESS_BITS), i.words, i.rows, i.scratchpad_stride
-        return {"scratchpad": Region(False, isinstance(i, Receive), *near)}
+        local = at(i.scratchpad, SCRATCHPAD_ADDRESS_BITS), i.words, i.rows, i.scratchpad_stride
+        return {"scratchpad": Region(False, isinstance(i, Receive), *local)}
     if isinstance(i, Transpose):
         return matrix("a", i.rows, i.cols) | matrix("y", i.cols, i.rows)
     if isinstance(i, Matmul):
@@ -116,8 +116,10 @@ def regions_of(i: Queued, registers: Sequence[int]) -> dict[str, Region]:
 
     assert isinstance(i, Vector)
     found = {}
-    sources = [("a", i.a_format, i.a_spread), ("b", i.b_format, i.b_spread)]
-    for name, number, spread in sources[: 2 if i.operation in BINARY else 1]:
+    sources = [("a", i.a_format, i.a_spread)]
+    if i.operation in BINARY:
+        sources.append(("b", i.b_format, i.b_spread))
+    for name, number, spread in sources:
         if spread is not Spread.IMMEDIATE:
             found |= matrix(name, i.rows, number.words * (i.cols if spread is Spread.FULL else 1))
     cols = 1 if i.operation in REDUCTIONS else i.cols

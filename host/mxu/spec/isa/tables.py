@@ -179,7 +179,7 @@ def register_sections(*, ports: bool = True) -> Iterable[str]:
         f"Counters are {registers.COUNTER_BITS} bits each, read-only, and cleared by a start. The "
         "address is that of the low word, and the high word follows. In each cycle, either a row "
         "of A enters the array or the array stalls for one reason, so `matrix_busy` and the stalls "
-        "add up to `cycles`." + " Only a core with ports has the last four." * ports
+        "add up to `cycles`." + (" Only a core with ports has the last four." if ports else "")
     )
     yield table(
         ["Address", "Counter", "Counts"],

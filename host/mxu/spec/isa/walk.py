@@ -99,7 +99,8 @@ def walk(
     steps: dict[tuple[int, object], Step] = {}
     while True:
         if loops and pc not in bodies:
-            bodies[pc] = (instruction := _fetch(code, pc)), _registers_of(instruction)
+            instruction = _fetch(code, pc)
+            bodies[pc] = instruction, _registers_of(instruction)
         instruction = bodies[pc][0] if loops else _fetch(code, pc)
         if isinstance(instruction, Queued):
             if not loops:
@@ -150,7 +151,8 @@ def walk(
 
 def signed(value: int) -> int:
     """A register's value, or a stride, as two's complement."""
-    return value - (value >> MEMORY_ADDRESS_BITS - 1 << MEMORY_ADDRESS_BITS)
+    modulus = 1 << MEMORY_ADDRESS_BITS
+    return value - modulus if value >= modulus // 2 else value
 
 
 def _index(pc: int, i: Get, number: float | None) -> int:

@@ -13,6 +13,15 @@ from mxu.spec.isa.registers import PROGRAM_ALIGNMENT
 from mxu.spec.isa.sizes import BURST_BEATS, BURSTS_IN_FLIGHT, QUEUE_DEPTH
 from mxu.spec.memory import Memory, bytes_per_cycle
 
+# In cycles, besides the memory's latency.
+_READ_LEAD, _WRITE_LEAD = 5, 16  # From a transfer's start to its first beat.
+_READ_TRAIL = 4  # From a load's last beat to its finish.
+_FETCH_LEAD = 4  # From asking for a line of instructions to its first beat.
+_READ_ROUND_TRIP, _WRITE_ROUND_TRIP = 6, 16  # For how long a burst counts as under way.
+
+_MORE_READS, _MORE_WRITES = 3, 2  # Bursts that a unit's pipeline holds, besides those in flight.
+_TRANSFERS_KEPT = 16  # A fetch may wait behind so many.
+
 
 @dataclass
 class _Use:
@@ -93,12 +102,15 @@ class Channel:
         self._latency = memory.latency
         # The cycles from a transfer's start to its first beat, and from its last to its finish.
         response = max(1, memory.latency - (pins.controller.posted_cycles if pins else 0))
-        self._lead, self._trail = (16, response + 1) if writes else (memory.latency + 5, 4)
+        if writes:
+            self._lead, self._trail = _WRITE_LEAD, response + 1
+        else:
+            self._lead, self._trail = memory.latency + _READ_LEAD, _READ_TRAIL
         # How many bursts can be under way, and for how long each keeps its place.
-        self._ahead = BURSTS_IN_FLIGHT + (2 if writes else 3)
-        self._round_trip = memory.latency + (16 if writes else 6)
+        self._ahead = BURSTS_IN_FLIGHT + (_MORE_WRITES if writes else _MORE_READS)
+        self._round_trip = memory.latency + (_WRITE_ROUND_TRIP if writes else _READ_ROUND_TRIP)
         self._free = 0.0
-        self._recent: deque[tuple[float, float, float]] = deque(maxlen=16)
+        self._recent: deque[tuple[float, float, float]] = deque(maxlen=_TRANSFERS_KEPT)
 
     def transfer(self, region: Region, start: float) -> float:
         """Returns when it finishes."""
@@ -134,7 +146,7 @@ class Channel:
         """Returns when a line of instructions has arrived, behind the bursts in flight."""
         beats = PROGRAM_ALIGNMENT // (2 * self._words)
         self.beats += beats
-        begins = asked + self._latency + 4 - self._beat_cycles
+        begins = asked + self._latency + _FETCH_LEAD - self._beat_cycles
         for start, end, in_flight in self._recent:
             if start < asked:
                 begins = max(begins, min(end, max(asked, start + self._lead) + in_flight))

@@ -36,7 +36,7 @@ from mxu.spec.timing.outcome import Outcome, Spans
 from mxu.spec.timing.units import MatrixClock, vector_cycles
 from mxu.support.integers import ceil_div
 
-_CYCLES: dict[type, int] = {
+_CYCLES: dict[type, int] = {  # That the sequencer spends on each kind.
     Set: 6,
     Loop: 7,
     Load: 13,
@@ -49,7 +49,12 @@ _CYCLES: dict[type, int] = {
 }
 _CONTROL_CYCLES = 3
 _GET_CYCLES = 40  # From when the queues are empty. Each doubling of the index saves one.
+_START_CYCLES = 2.0
+HALT_CYCLES = 2
+"""From when the core is idle to the last cycle that it counts."""
 _JUMP = 2
+_AFTER_FETCH = 3  # From a line's arrival to the sequencer's having its first instruction.
+_QUEUE_FREES = 2  # From an instruction's finish until its place in a full queue can be taken.
 _RELEASE = 3  # From a dispatch, or from the finish that was waited for, to the start.
 _REFILL = 11  # From one job leaving the job memory to the next of its queue.
 
@@ -62,7 +67,7 @@ class Clock:
     """
 
     def __init__(self, config: Config, memory: Memory, *, traced: bool = False) -> None:
-        self.now = 2.0
+        self.now = _START_CYCLES
         self._config = config
         pins = Pins(memory.controller) if isinstance(memory, HalfDuplexMemory) else None
         self._reads = Channel(config, memory, pins, writes=False)
@@ -89,7 +94,7 @@ class Clock:
         line = pc * INSTRUCTION_BYTES // PROGRAM_ALIGNMENT
         if not 0 <= self._newest_line - line < CACHE_LINES:
             self._newest_line = line
-            self.now = self._reads.fetch(self.now) + 3
+            self.now = self._reads.fetch(self.now) + _AFTER_FETCH
         self.now += _CYCLES.get(type(instruction), _CONTROL_CYCLES)
         self._counts["instructions"] += 1
         if isinstance(instruction, Queued):
@@ -134,7 +139,7 @@ class Clock:
         """The counters that can be predicted. All but `cycles` are exact."""
         beat = self._config.bus_bits // 8
         counters = {
-            "cycles": round(self.idle + 2),
+            "cycles": round(self.idle + HALT_CYCLES),
             **{name: self._counts[name] for name in ("instructions", "macs", "vector_elements")},
             "bytes_read": self._reads.beats * beat,
             "bytes_written": self._writes.beats * beat,
@@ -147,7 +152,7 @@ class Clock:
 
     def _dispatch(self, i: Queued, step: Step) -> None:
         own = self._finishes[i.queue]
-        self.now = max(self.now, own[0] + 2)
+        self.now = max(self.now, own[0] + _QUEUE_FREES)
         loads, products, vectors, stores, *messages = self._finishes
         ready = _RELEASE + max(
             self.now - 1,
@@ -208,6 +213,7 @@ class Clock:
         """All since the array last starved are as late as the load that it waited for."""
         finishes = self._finishes[Queue.MATRIX]
         for n in range(QUEUE_DEPTH):
-            finishes[n] += delay * (finishes[n] > self._starving_load)
+            if finishes[n] > self._starving_load:
+                finishes[n] += delay
         self._matrix.hold_up(delay)
         self._starving_load += delay

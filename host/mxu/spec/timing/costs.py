@@ -62,7 +62,7 @@ class Timing:
         if isinstance(i, Message):
             return message_cycles(i.words, i.rows, self.link, self.config)
         assert isinstance(i, Transfer)
-        far = regions["memory"].as_bytes()
-        aligned = not (far.stride | far.plane_stride) % (2 * bus_words(self.config))
+        memory = regions["memory"].as_bytes()
+        aligned = not (memory.stride | memory.plane_stride) % (2 * bus_words(self.config))
         in_bytes = regions["memory"].in_bytes
         return i.rows * i.planes * self.burst(i.words, aligned=aligned, in_bytes=in_bytes)

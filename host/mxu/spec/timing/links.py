@@ -23,7 +23,7 @@ _CROSSING = 4  # From a frame's last flit leaving until it can be read, besides 
 _TO_SCRATCHPAD = 3
 
 
-class Lane:
+class LinkDirection:
     """One direction of one link."""
 
     def __init__(self, config: Config, link: Link) -> None:
@@ -36,7 +36,7 @@ class Lane:
         self._credited: deque[tuple[int, float, float]] = deque()
 
     def carry(
-        self, flits: int, sending: float, receiving: float, back: "Lane"
+        self, flits: int, sending: float, receiving: float, back: "LinkDirection"
     ) -> tuple[float, float]:
         """Given when the two ends of a message start, returns when they finish.
 

@@ -6,12 +6,12 @@ from functools import partial
 
 from mxu.spec.config import Config
 from mxu.spec.isa.instructions import Message, Queue
-from mxu.spec.isa.lockstep import Delivery, Turn, lockstep
+from mxu.spec.isa.lockstep import CoreStep, Delivery, lockstep
 from mxu.spec.isa.walk import walk
 from mxu.spec.memory import Memory
 from mxu.spec.pod import Link, Torus, opposite, payload_flits
 from mxu.spec.timing.clock import Clock
-from mxu.spec.timing.links import Lane
+from mxu.spec.timing.links import LinkDirection
 from mxu.spec.timing.outcome import Outcome
 
 
@@ -23,10 +23,12 @@ class PodClock:
     ) -> None:
         self._torus, self._config = torus, config
         self.clocks = [Clock(config, memory, traced=flag) for flag in traced]
-        self._lanes: dict[tuple[int, int], Lane] = defaultdict(partial(Lane, config, link))
+        self._directions: dict[tuple[int, int], LinkDirection] = defaultdict(
+            partial(LinkDirection, config, link)
+        )
 
-    def add(self, event: Turn | Delivery) -> None:
-        if isinstance(event, Turn):
+    def add(self, event: CoreStep | Delivery) -> None:
+        if isinstance(event, CoreStep):
             self.clocks[event.core].add(event.step)
             return
         i = event.send.step.instruction
@@ -35,8 +37,8 @@ class PodClock:
         ends = (Queue.SEND, i.port), (Queue.RECEIVE, opposite(i.port))
         starts = sender.message_start(*ends[0]), receiver.message_start(*ends[1])
         flits = payload_flits(i.words, i.rows, self._config)
-        back = self._lanes[event.receive.core, opposite(i.port)]
-        sent, received = self._lanes[event.send.core, i.port].carry(flits, *starts, back)
+        back = self._directions[event.receive.core, opposite(i.port)]
+        sent, received = self._directions[event.send.core, i.port].carry(flits, *starts, back)
         sender.finish_message(*ends[0], sent)
         receiver.finish_message(*ends[1], received)
 
@@ -46,8 +48,8 @@ class PodClock:
         for core, clock in enumerate(self.clocks):
             for port in self._torus.ports:
                 peer = self._torus.neighbour(core, port) % len(ends)
-                lane, back = self._lanes[peer, opposite(port)], self._lanes[core, port]
-                _, heard = lane.carry(0, ends[peer], ends[core], back)
+                towards, back = self._directions[peer, opposite(port)], self._directions[core, port]
+                _, heard = towards.carry(0, ends[peer], ends[core], back)
                 clock.now = max(clock.now, heard)
         return [clock.outcome() for clock in self.clocks]
 
@@ -60,6 +62,6 @@ def time_symmetric(
     Each `get` finds the index that makes its register greatest.
     """
     clock = PodClock(torus, config, memory, link, [traced])
-    for event in lockstep([walk(code, config, memory.size // 2, drains=True)], torus):
+    for event in lockstep([walk(code, config, memory.words, drains=True)], torus):
         clock.add(event)
     return clock.outcomes()[0]

@@ -27,6 +27,8 @@ from mxu.support.integers import ceil_div
 
 _READ_AHEAD = 14  # How long before the array takes a row the unit has asked for it.
 _TO_WEIGHTS = 10  # From a matmul's start until its first row of weights reaches the array.
+_AFTER_LAST_ROW = 3  # To the finish of a matmul whose totals stay in the accumulators.
+_AFTER_LAST_WRITE = 2  # To the finish of one that writes Y.
 _VECTOR_OVERHEAD = 15
 _TRANSPOSE_OVERHEAD = 11
 
@@ -66,7 +68,7 @@ class MatrixClock:
         passes, across = ceil_div(i.k, config.rows), ceil_div(i.n, config.cols)
         banks = {name: region.start >> BANK_SHIFT for name, region in regions.items()}
         # From one bank, a tile's weights and its rows of A come one after the other.
-        height = i.m + config.rows * (banks["a"] == banks["w"])
+        height = i.m + config.rows if banks["a"] == banks["w"] else i.m
         tile, each_pass = tile_cycles(height, config), pass_cycles(height, i.n, config)
 
         begin = max(self._gate, max(start + _TO_WEIGHTS, self._weights) + config.rows)
@@ -81,7 +83,7 @@ class MatrixClock:
             begin = max(begin, start + _TO_WEIGHTS + config.rows + ACCESSES_PER_FP32_ROW)
         self._last_pass = begin + (passes - 1) * each_pass + (extra if passes > 1 else 0)
         end = begin + (passes - 1) * each_pass + extra + (across - 1) * tile + i.m
-        finish = end + 3
+        finish = end + _AFTER_LAST_ROW
         self.accesses = [
             (regions["a"], passes * across * i.m, begin, end),
             (regions["w"], i.k * across, begin, end),
@@ -96,7 +98,7 @@ class MatrixClock:
             self._written = max(max(self._written, self._last_pass + flight) + writes, end + flight)
             held = flight + 2 * result_backlog(config) * writes / (across * i.m)
             end = max(end, self._written - held - flight)
-            finish = self._written + 2
+            finish = self._written + _AFTER_LAST_WRITE
             self.accesses.append((regions["y"], writes, self._written - writes, self._written))
 
         self._gate, self._weights = end, end - min(i.m, tile)

@@ -76,7 +76,7 @@ def check_products(device: Device, full: bool) -> str:
         edges = rng.integers(1, 4, 3)
         m, k, n = tiles * (3, config.rows, config.cols) + edges
         a, w, c = (rng.normal(size=shape) for shape in ((m, k), (k, n), (m, n)))
-        addend, out_dtype = c if number % 3 == 1 else None, ("float32", "bfloat16")[number % 3 == 2]
+        addend, out_dtype = [(None, "float32"), (c, "float32"), (None, "bfloat16")][number % 3]
         found = device.matmul(a, w, addend, out_dtype=out_dtype)
         expected = golden.matmul(a, w, config, addend, out_dtype=out_dtype)
         if found.tobytes() != expected.tobytes():

@@ -58,9 +58,8 @@ def check_cables(pod: PodDriver, *, any_torus: bool, full: bool = False) -> Iter
     def wiring() -> str:
         cables = _listen(pod)
         if not any_torus and (fault := next(miswired(pod.drivers, pod.numbers, pod.torus), None)):
-            raise Fault(
-                f"{fault[0]}: {fault[1]}", "leave the shape out to see what the cables make"
-            )
+            end, reason = fault
+            raise Fault(f"{end}: {reason}", "leave the shape out to see what the cables make")
         torus, order = find_torus(cables, len(pod.cores)) if any_torus else (pod.torus, None)
         found.append(pod.part(order, torus) if order else pod)
         places = ", ".join(map(str, found[0].numbers))

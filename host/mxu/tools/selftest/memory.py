@@ -13,7 +13,7 @@ _CHUNK_WORDS = 1 << 15
 
 def check_memory(target: Target, full: bool, pins: int = _WORD_BITS) -> str:
     """`pins` is the number of the chip's data lines."""
-    words = target.memory.size // 2
+    words = target.memory.words
     _data_lines(target, pins)
     _address_lines(target, words)
     if full:
@@ -23,7 +23,8 @@ def check_memory(target: Target, full: bool, pins: int = _WORD_BITS) -> str:
         length = _SAMPLE_WORDS
     spans = [(start, min(length, words - start)) for start in starts]
     tested = sum(length for _, length in spans)
-    with counting("testing memory", 8 * tested, "B") as advance:
+    moved = 2 * 2 * 2 * tested  # In bytes: two patterns, each written and read.
+    with counting("testing memory", moved, "B") as advance:
         for inverted in 0, 0xFFFF:  # So that every cell holds a 0 and a 1.
             for start, length in spans:
                 target.write(start, _noise(start, length) ^ np.uint16(inverted))

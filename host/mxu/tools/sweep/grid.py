@@ -11,6 +11,7 @@ from mxu.spec.config import Config, shown
 from mxu.spec.memory import Memory, settled
 from mxu.spec.pod import Link, Torus, pin_link, settled_link
 from mxu.support.errors import ConfigError, InputError
+from mxu.support.integers import next_power_of_two
 
 PARAMETERS = (*(field.name for field in fields(Config)), "bandwidth", "latency")
 POD_PARAMETERS = "pod", "link_rate"
@@ -88,7 +89,7 @@ def _point(asked: dict[str, Any], board: Preset | None) -> Point:
         if "pod" in asked:
             design = _in_pod(design, Torus(asked["pod"]), asked.get("link_rate"), board)
     except ConfigError as error:
-        names = PARAMETERS + POD_PARAMETERS * ("pod" in asked)
+        names = PARAMETERS + POD_PARAMETERS if "pod" in asked else PARAMETERS
         return Point(dict.fromkeys(names) | asked, None, str(error), clock_hz)
     config, memory, torus, link = design
     speed = {"bandwidth": memory.bytes_per_cycle, "latency": memory.latency}
@@ -97,7 +98,7 @@ def _point(asked: dict[str, Any], board: Preset | None) -> Point:
 
 
 def _in_pod(design: Design, torus: Torus, rate: Any, board: Preset | None) -> Design:
-    config = replace(design.config, ports=design.config.ports or 2 * len(torus.shape))
+    config = torus.with_ports(design.config)
     torus.require_fit(config)
     link = pin_link(config) if board and rate is None else Link(bytes_per_cycle=rate)
     return Design(config, design.memory, torus, settled_link(link, config))
@@ -115,5 +116,5 @@ def _design(bandwidth: Any = None, latency: Any = Memory.latency, **hardware: An
         widest = hardware.get("bus_bits") or _WIDEST_BUS
         if 8 * bandwidth > widest:
             raise ConfigError(f"a bus of {widest} bits carries at most {widest // 8} bytes a cycle")
-        config = replace(config, bus_bits=1 << (math.ceil(8 * bandwidth) - 1).bit_length())
+        config = replace(config, bus_bits=next_power_of_two(math.ceil(8 * bandwidth)))
     return Design(config, settled(memory, config))

@@ -35,11 +35,11 @@ _PANELS: dict[str, Callable[[Record], float]] = {
     "Memory traffic, bytes": lambda x: x["bytes_read"] + x["bytes_written"],
     "Uses of each value read from memory": lambda x: x["memory_reuse"],
     "Energy, joules": lambda x: x["joules"],
-    "GFLOP/s a watt": lambda x: x["joules"] and 2 * x["macs"] / x["joules"] / 1e9,
+    "GFLOP/s a watt": lambda x: 2 * x["macs"] / x["joules"] / 1e9 if x["joules"] else 0,
 }
 _COLOURS = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999"
 _STYLES = "o-", "s--", "^:", "D-."
-_NAMED = len(_COLOURS) * len(_STYLES)
+_MOST_IN_LEGEND = len(_COLOURS) * len(_STYLES)
 
 
 def draw(path: Path, title: str, records: Sequence[Record], swept: Sequence[str]) -> Any:
@@ -84,7 +84,7 @@ def draw(path: Path, title: str, records: Sequence[Record], swept: Sequence[str]
     for axes in grid.flat:
         _scale(axes, may_be_log=axes is not grid[0, 1])
     grid[0, 1].set_ylim(0, 104)
-    if 1 < len(lines) <= _NAMED:
+    if 1 < len(lines) <= _MOST_IN_LEGEND:
         figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     save_figure(figure, path)
     return figure

@@ -6,7 +6,7 @@ its block of A along the second and its block of W along the first, and Y is sum
 
 import numpy as np
 
-from mxu.ir.collectives import Group, all_gather, reduce_scatter
+from mxu.ir.collectives import CoreGroup, all_gather, reduce_scatter
 from mxu.ir.primitives import matmul, pad
 from mxu.ir.tensor import Tensor
 from mxu.runtime.array import empty
@@ -18,17 +18,17 @@ from mxu.support.errors import InputError
 from mxu.support.integers import ceil_div
 from mxu.tools.sweep.grid import Design
 from mxu.tools.sweep.timing import TimingTarget
-from mxu.tools.sweep.workloads import Part, Product
+from mxu.tools.sweep.workloads import Part, ProductPart
 
 
 def measure(part: Part, design: Design) -> dict[str, int]:
     """The counters of all cores together, but for the cycles and stalls, which are each core's."""
     assert design.torus and design.link
-    if not isinstance(part, Product):
+    if not isinstance(part, ProductPart):
         raise InputError('only a list of layers is cut up for pods; use mxu.jit on a "timing" pod')
     shape = (*design.torus.shape, 1, 1)[:3]
     m, n, k = map(ceil_div, (part.m, part.n, part.k), shape)
-    groups = tuple(Group(shape, (axis,), design.link) for axis in range(len(shape)))
+    groups = tuple(CoreGroup(shape, (axis,), design.link) for axis in range(len(shape)))
     with Device(TimingTarget(design)) as device:
         session, weights = session_of(device), np.dtype(np.int8) if part.int8 else BFLOAT16
         a = empty(session, (ceil_div(m, shape[1]), k), BFLOAT16, "A")
@@ -40,7 +40,7 @@ def measure(part: Part, design: Design) -> dict[str, int]:
     return totals | {"macs": part.m * part.n * part.k}
 
 
-def _product(groups: tuple[Group, ...], m: int, a: Tensor, w: Tensor) -> Tensor:
+def _product(groups: tuple[CoreGroup, ...], m: int, a: Tensor, w: Tensor) -> Tensor:
     (x, y, z), k, n = groups, a.shape[1], w.shape[1]
     a = all_gather(a, y).reshape([y.count * a.shape[0], k]).slice(0, 0, m)
     w = all_gather(w, x).reshape([x.count * w.shape[0], n]).slice(0, 0, k)

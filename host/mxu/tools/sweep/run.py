@@ -21,7 +21,7 @@ from mxu.tools.sweep.grid import Design, Point, points_of
 from mxu.tools.sweep.tasks import Results, Task, complete
 from mxu.tools.sweep.timing import SCRATCHPAD_BYTES, TILE
 from mxu.tools.sweep.traffic import OPERANDS
-from mxu.tools.sweep.workloads import Layer, ModelFile, Workload
+from mxu.tools.sweep.workloads import ModelFile, Workload, WorkloadLayer
 
 Record = dict[str, Any]
 JOULES = {kind: f"{kind}_joules" for kind in KINDS}
@@ -120,15 +120,18 @@ def _main_tile(total: Counter[str]) -> Record:
     return dict(zip(_TILE, map(int, sides), strict=True))
 
 
-def _task(layer: Layer, design: Design) -> Task:
+def _task(layer: WorkloadLayer, design: Design) -> Task:
     measure = pods.measure if design.torus else workloads.measure
     return Task(measure, (layer.part, design), f"{layer.part.identity} on {design}")
 
 
-def _figures(point: Point, layers: Sequence[Layer], results: Results, table: EnergyTable) -> Record:
+def _figures(
+    point: Point, layers: Sequence[WorkloadLayer], results: Results, table: EnergyTable
+) -> Record:
     """Of the layers, run one after another."""
-    nothing: Record = dict.fromkeys(FIGURES + _ON_A_BOARD * bool(point.clock_hz))
-    nothing |= {"bytes_sent": None} if "pod" in point.parameters else {}
+    nothing: Record = dict.fromkeys(FIGURES + _ON_A_BOARD if point.clock_hz else FIGURES)
+    if "pod" in point.parameters:
+        nothing["bytes_sent"] = None
     if point.design is None:
         return nothing | {"error": point.error}
     total: Counter[str] = Counter()
@@ -139,20 +142,20 @@ def _figures(point: Point, layers: Sequence[Layer], results: Results, table: Ene
             return nothing | {"error": where + counters}
         total.update({name: count * layer.repeats for name, count in counters.items()})
     core_cycles = point.design.cores * total["cycles"]
-    uses = 2 * total["macs"]  # Each takes two operands.
+    flops = uses = 2 * total["macs"]  # Each is two operations, on two operands.
     fed = (total["a_scratchpad_bytes"] + total["w_scratchpad_bytes"]) / 2
     energy, timed = table.energy(total), {}
     if point.clock_hz:
         seconds = total["cycles"] / point.clock_hz
-        timed = {"seconds": seconds, "gflops": uses and uses / seconds / 1e9}
+        timed = {"seconds": seconds, "gflops": flops / seconds / 1e9 if flops else 0}
     return {
         "cycles": total["cycles"],
         "macs": total["macs"],
         "utilization": utilization(point.design.config, core_cycles, total["macs"]),
         "bytes_read": total["bytes_read"],
         "bytes_written": total["bytes_written"],
-        "memory_reuse": uses and uses / (total["bytes_read"] / 2),
-        "array_reuse": uses and uses / fed,
+        "memory_reuse": uses / (total["bytes_read"] / 2) if uses else 0,
+        "array_reuse": uses / fed if uses else 0,
         **{name: total[name] for name in (*_TRAFFIC, *STALLS)},
         **_main_tile(total),
         "joules": energy.total,

@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from mxu.files.messages import about, naming, quote
+from mxu.files.messages import about, naming, quote, shorten
 from mxu.files.numbers import COMMA, POINT, Row
 from mxu.files.read import check_input
 from mxu.files.table import TOTAL
 from mxu.files.text import read_lines, split_cells
 from mxu.spec.operands import MAX_ELEMENTS
 from mxu.support.errors import InputError
+from mxu.support.integers import ceil_div
 
 EXTENSIONS = ".csv", ".tsv", ".txt"
 MOST_LAYERS = 10_000
@@ -59,11 +60,12 @@ def read_shapes(path: Path) -> list[Gemm]:
         if not 0 < len(rows) <= MOST_LAYERS:
             raise InputError(f"has {len(rows):,} layers; it must have from 1 to {MOST_LAYERS:,}")
         _check_neutral(rows, header)
-        layers = list(map(_layer, rows, _sizes(rows, header), [header] * len(rows)))
+        pairs = zip(rows, _sizes(rows, header), strict=True)
+        layers = [_layer(row, sizes, header) for row, sizes in pairs]
 
     notes, kept = [], {row.line for row in rows}
     if skipped := [str(row.line) for row in below if row.line not in kept]:
-        notes.append(f"skipped line {quote(', '.join(skipped))[1:-1]} as no layer")
+        notes.append(f"skipped line {shorten(', '.join(skipped), 60)} as no layer")
     used = header.name, *header.sizes
     if others := [cell for n, cell in enumerate(header.row.cells) if cell and n not in used]:
         notes.append(f"ignored the column {quote(', '.join(others))}")
@@ -131,7 +133,7 @@ def _check_neutral(rows: Sequence[Row], header: _Header) -> None:
             if not re.fullmatch(f"({name})([hwxy]|height|width)?", _key(heading)):
                 continue
             for row in rows:
-                if not re.fullmatch(rf"({neutral}([.,]0*)?)?", "".join(row.cells[n : n + 1])):
+                if not re.fullmatch(rf"({neutral}([.,]0*)?)?", _cell(row, n)):
                     raise InputError(
                         f"line {row.line}: {quote(heading)} must be {neutral}; "
                         "work it into the sizes or the layers, and remove the column"
@@ -183,11 +185,16 @@ def _size_cells(row: Row, header: _Header) -> Iterator[tuple[str, str]]:
             "look for a separator inside a name or a number"
         )
     for n in header.sizes:
-        yield f"line {row.line}: {quote(headings[n])}", "".join(row.cells[n : n + 1])
+        yield f"line {row.line}: {quote(headings[n])}", _cell(row, n)
+
+
+def _cell(row: Row, column: int) -> str:
+    """A row lacks the empty cells at its end."""
+    return row.cells[column] if column < len(row.cells) else ""
 
 
 def _layer(row: Row, sizes: list[int], header: _Header) -> Gemm:
-    name = "" if header.name is None else "".join(row.cells[header.name : header.name + 1])
+    name = "" if header.name is None else _cell(row, header.name)
     name = name or f"line {row.line}"
     batch = sizes.pop() if header.batched else 1
     if len(sizes) == len(_GEMM):
@@ -198,7 +205,9 @@ def _layer(row: Row, sizes: list[int], header: _Header) -> Gemm:
     height, width, window_height, window_width, channels, filters, down, across = sizes
     if window_height > height or window_width > width:
         raise InputError(f"line {row.line}: the filter is larger than the IFMAP")
-    m = batch * (1 - (window_height - height) // down) * (1 - (window_width - width) // across)
+    places_down = 1 + ceil_div(height - window_height, down)
+    places_across = 1 + ceil_div(width - window_width, across)
+    m = batch * places_down * places_across
     window = window_height * window_width
     if "DP" in name:
         return Gemm(name, m, filters, window, channels)

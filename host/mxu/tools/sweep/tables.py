@@ -12,6 +12,7 @@ from mxu.tools.sweep.grid import PARAMETERS, POD_PARAMETERS
 from mxu.tools.sweep.run import Record
 
 AREA = {"luts": "LUTs", "flip_flops": "flip-flops", "multipliers": "multipliers", "rams": "RAMs"}
+_FORMULA_STARTS = "=", "+", "-", "@", "\t", "\r"
 _SHOWN = {
     "cycles": ("cycles", ","),
     "seconds": ("seconds", ".4f"),
@@ -72,4 +73,4 @@ def _shown(name: str, value: Any) -> str:
 
 def _no_formula(value: Any) -> Any:
     """A spreadsheet would evaluate a layer's name that starts like one."""
-    return f"'{value}" if isinstance(value, str) and value.startswith((*"=+-@\t\r",)) else value
+    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value

@@ -45,7 +45,7 @@ def complete(tasks: Collection[Task], executor: Executor | None) -> Results:
     cached, missing = len(results), {k: task for k, task in distinct.items() if k not in results}
     with (
         counting("sweeping", len(missing), "runs") as advance,
-        closing(_finishing(missing, executor, lambda: advance(0))) as finished,
+        closing(_as_completed(missing, executor, lambda: advance(0))) as finished,
     ):
         for key, result in finished:
             results[key] = result
@@ -55,7 +55,7 @@ def complete(tasks: Collection[Task], executor: Executor | None) -> Results:
     return Results(results, cached)
 
 
-def _finishing(
+def _as_completed(
     tasks: dict[str, Task], executor: Executor | None, tick: Callable[[], None]
 ) -> Generator[tuple[str, Result], None, None]:
     if executor is None:

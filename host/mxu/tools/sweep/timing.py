@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mxu.runtime.actions import idling, operand_bytes, repeated
+from mxu.runtime.actions import idling, operand_bytes, repeated_actions
 from mxu.runtime.target import Job, Target, Words
 from mxu.spec.isa.instructions import Matmul
-from mxu.spec.isa.lockstep import Turn, lockstep
+from mxu.spec.isa.lockstep import CoreStep, lockstep
 from mxu.spec.isa.reach import count_steps
 from mxu.spec.isa.walk import Step, walk
 from mxu.spec.pod import Link, Torus
@@ -17,7 +17,7 @@ from mxu.spec.timing.pod import PodClock
 from mxu.spec.timing.stalls import StallClock
 from mxu.support.errors import InputError
 from mxu.tools.sweep.grid import Design
-from mxu.tools.sweep.traffic import Traffic
+from mxu.tools.sweep.traffic import OperandLoads
 
 MOST_STEPS = 100_000_000
 SCRATCHPAD_BYTES = tuple(f"{operand}_scratchpad_bytes" for operand in "awcy")
@@ -47,7 +47,7 @@ class TimingTarget(Target):
     def execute(self, job: Job) -> Outcome:
         if (steps := count_steps(job.code)) > MOST_STEPS:
             raise InputError(f"it takes {steps:,} instructions; the limit is {MOST_STEPS:,}")
-        config, traffic = self.config, Traffic()
+        config, traffic = self.config, OperandLoads()
         clock, times, instructions = StallClock(config, self.memory), Counter[int](), {}
         for step in self._timed(job.code, clock):
             traffic.add(step)
@@ -60,7 +60,7 @@ class TimingTarget(Target):
         counters.update(idling(counters["cycles"], config))
         counters["dram_byte"] = counters["bytes_read"] + counters["bytes_written"]
         for pc, i in instructions.items():
-            counters.update(repeated(i, times[pc], config))
+            counters.update(repeated_actions(i, times[pc], config))
             if isinstance(i, Matmul):
                 counters[f"{TILE}{i.m} {i.k} {i.n}"] += times[pc] * i.m * i.k * i.n
                 for name, size in zip(SCRATCHPAD_BYTES, operand_bytes(i, config), strict=True):
@@ -68,7 +68,7 @@ class TimingTarget(Target):
         return Outcome(dict(counters))
 
     def _timed(self, code: bytes, clock: StallClock) -> Iterator[Step]:
-        config, window = self.config, self.memory.size // 2
+        config, window = self.config, self.memory.words
         if not self._torus.ports:
             for step in walk(code, config, window):
                 clock.add(step)
@@ -78,7 +78,7 @@ class TimingTarget(Target):
         pod.clocks.append(clock)
         for event in lockstep([walk(code, config, window, drains=True)], self._torus):
             pod.add(event)
-            if isinstance(event, Turn):
+            if isinstance(event, CoreStep):
                 yield event.step
         pod.outcomes()
 

@@ -8,7 +8,7 @@ from mxu.spec.isa.walk import Step
 OPERANDS = "a", "w", "c"
 
 
-class Traffic:
+class OperandLoads:
     """Give it the steps of one program, in order.
 
     Attributes:

@@ -37,7 +37,7 @@ class Part(Protocol):
         """One call, whose figures are then in `device.stats`."""
 
 
-class Layer(NamedTuple):
+class WorkloadLayer(NamedTuple):
     name: str
     part: Part
     repeats: int = 1
@@ -46,13 +46,13 @@ class Layer(NamedTuple):
 class Workload(NamedTuple):
     """`hardware` is a saved model's, where the grid says nothing. `files` were read for it."""
 
-    layers: list[Layer]
+    layers: list[WorkloadLayer]
     files: Collection[Path]
     hardware: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)
-class Product:
+class ProductPart:
     """`Device.matmul`, with bf16 operands in memory and an fp32 result. W may be `int8` instead."""
 
     m: int
@@ -177,13 +177,16 @@ def is_shape_list(path: Path) -> bool:
 
 def shape_list(path: Path, weights: str) -> Workload:
     int8 = wants_int8(weights)
-    layers = [Layer(x.name, Product(x.m, x.n, x.k, int8), x.repeats) for x in read_shapes(path)]
+    layers = [
+        WorkloadLayer(x.name, ProductPart(x.m, x.n, x.k, int8), x.repeats)
+        for x in read_shapes(path)
+    ]
     return Workload(layers, [path])
 
 
 def whole_model(model: ModelFile) -> Workload:
     """It is one part, because the compiler overlaps its layers."""
-    return Workload([Layer(model.path.name, model)], model.files, model.hardware)
+    return Workload([WorkloadLayer(model.path.name, model)], model.files, model.hardware)
 
 
 def measure(part: Part, design: Design) -> dict[str, int]:

@@ -141,7 +141,10 @@ _RESIZING = {
     "antialias": (0,),
     "keep_aspect_ratio_policy": ("stretch",),
     "coordinate_transformation_mode": (
-        *("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"),
+        "half_pixel",
+        "pytorch_half_pixel",
+        "align_corners",
+        "asymmetric",
     ),
 }
 
@@ -213,7 +216,7 @@ def windows_of(
             total = max(0, (size - 1) // window.step * window.step + window.reach - size)
             before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
             after = total - before
-        if min(window[:3]) < 1 or min(before, after) < 0:
+        if min(window.size, window.step, window.dilation) < 1 or min(before, after) < 0:
             raise ValueError("a kernel, stride, dilation or padding is too small")
         windows.append(window._replace(before=before, after=after))
     return windows

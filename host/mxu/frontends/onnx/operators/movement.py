@@ -141,9 +141,8 @@ def padded(
     x = pad_or_crop(x, [(min(before, 0), min(after, 0)) for before, after in widths])
     for axis, width in enumerate(widths):
         if max(width) > 0:
-            x = take(
-                x, constant(np.pad(np.arange(x.shape[axis]), np.maximum(width, 0), mode)), axis
-            )
+            places = np.pad(np.arange(x.shape[axis]), np.maximum(width, 0), mode)
+            x = take(x, constant(places), axis)
     return x
 
 

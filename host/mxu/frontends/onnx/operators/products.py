@@ -32,14 +32,16 @@ def matmul(op: OnnxOp, a: Tensor, w: Tensor) -> Tensor:
 
 def as_matrices(a: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
     """A vector is a row on the left, and a column on the right."""
-    return a.reshape((1, a.size)) if a.ndim == 1 else a, w.reshape(
-        (w.size, 1)
-    ) if w.ndim == 1 else w
+    left = a.reshape((1, a.size)) if a.ndim == 1 else a
+    right = w.reshape((w.size, 1)) if w.ndim == 1 else w
+    return left, right
 
 
 def from_matrices(y: Tensor, a: Tensor, w: Tensor) -> Tensor:
     """Without the axes that `as_matrices` added."""
-    return y.reshape((*y.shape[:-2], *a.shape[-2:-1], *w.shape[1:][-1:]))
+    rows = [a.shape[-2]] if a.ndim > 1 else []
+    cols = [w.shape[-1]] if w.ndim > 1 else []
+    return y.reshape((*y.shape[:-2], *rows, *cols))
 
 
 @operator("Gemm", note="floats only")
@@ -54,13 +56,15 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    def turned(x: Tensor) -> Tensor:
+    def transposed(x: Tensor) -> Tensor:
         return moved(x, [-1], [-2]) if x.ndim > 1 else x
 
     quantized = {
-        n: x.moved(turned) if (transA, transB)[n] else x for n, x in op.quantized.items() if n < 2
+        n: x.moved(transposed) if (transA, transB)[n] else x
+        for n, x in op.quantized.items()
+        if n < 2
     }
-    a, w = turned(a) if transA else a, turned(w) if transB else w
+    a, w = transposed(a) if transA else a, transposed(w) if transB else w
     y = multiply(matmul(op._replace(quantized=quantized), a, w), alpha)
     return y if c is None or not beta else add(y, multiply(c, beta).broadcast_to(y.shape))
 
@@ -95,7 +99,9 @@ def einsum_labels(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]],
         return [*before, *(map(str, range(-hidden, 0)) if dots else ()), *after]
 
     left, arrow, right = "".join(equation.split()).partition("->")
-    hidden = [rank - len(term) + 3 for term, rank in zip(left.split(","), ranks, strict=True)]
+    hidden = [
+        rank - len(term) + len("...") for term, rank in zip(left.split(","), ranks, strict=True)
+    ]
     terms = list(map(spelt, left.split(","), hidden))
     if not arrow:
         right = "..." + "".join(sorted(c for c in string.ascii_letters if left.count(c) == 1))

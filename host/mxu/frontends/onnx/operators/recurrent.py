@@ -67,9 +67,8 @@ def _layer(
         x, initial = moved(x, [0], [1]), [each and moved(each, [0], [1]) for each in initial]
     if lengths:  # A look-up, so that a length out of range raises an error.
         lengths = gather(constant(np.arange(x.shape[0] + 1.0)), [lengths], wraps=False)
-    zeros = constant(0.0).broadcast_to(
-        (x.shape[1], (r if isinstance(r, Tensor) else r.integers).shape[2])
-    )
+    hidden = (r if isinstance(r, Tensor) else r.integers).shape[2]
+    zeros = constant(0.0).broadcast_to((x.shape[1], hidden))
     results = []
     for n, backwards in enumerate(orders):
         own = chosen[n * len(usual) :][: len(usual)]
@@ -173,7 +172,8 @@ def _activations(
         if name.lower() not in _ACTIVATIONS:
             raise Unsupported(f"the activation {name}")
         function, defaults = _ACTIVATIONS[name.lower()]
-        found.append(_bound(function, list(map(next, given, defaults))))
+        parameters = [next(values, usual) for values, usual in zip(given, defaults, strict=False)]
+        found.append(_bound(function, parameters))
     return found
 
 

@@ -32,6 +32,10 @@ from mxu.runtime.interface import is_whole
 
 Reduction = Callable[[Tensor, Sequence[int]], Tensor]
 
+SOFTMAX_OF_ONE_AXIS = 13
+"""Before this opset, a softmax took all axes from `axis` on as one row."""
+_GROUP_NORM_BY_CHANNEL = 21  # Before this opset, its scale and bias were by group.
+
 
 def _sum_of_squares(x: Tensor, axes: Sequence[int]) -> Tensor:
     return reduce_sum(multiply(x, x), axes)
@@ -59,7 +63,7 @@ _ROUNDING = "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMean"
 
 
 def _enter_reduction(name: str, reduction: Reduction) -> None:
-    @operator(name, static={1}, note="floats only" * (name in _ROUNDING))
+    @operator(name, static={1}, note="floats only" if name in _ROUNDING else "")
     def translate(
         op: OnnxOp,
         x: Tensor,
@@ -75,8 +79,8 @@ def _enter_reduction(name: str, reduction: Reduction) -> None:
         chosen = sorted({axis_of(axis, x.ndim) for axis in listed})
         y = reduction(x, chosen)
         if not x.size and is_whole(op.dtype) and name in ("ReduceMax", "ReduceMin"):
-            limits = (0, 1) if op.dtype.kind == "b" else _limits(op)
-            y = constant(np.full(y.shape, limits[name == "ReduceMin"], op.dtype))
+            lowest, highest = (0, 1) if op.dtype.kind == "b" else _limits(op)
+            y = constant(np.full(y.shape, highest if name == "ReduceMin" else lowest, op.dtype))
         return y if keepdims else _without(y, chosen)
 
 
@@ -93,12 +97,11 @@ def _enter_search(name: str, search: Callable[..., Tensor]) -> None:
 def _enter_rowwise(name: str, function: Callable[[Tensor, int], Tensor]) -> None:
     @operator(name)
     def translate(op: OnnxOp, x: Tensor, *, axis: int | None = None) -> Tensor:
-        if op.opset >= 13:
+        if op.opset >= SOFTMAX_OF_ONE_AXIS:
             return function(x, axis_of(-1 if axis is None else axis, x.ndim))
-        first = axis_of(1 if axis is None else axis, x.ndim)  # All from here on are one row.
-        return function(x.reshape((*x.shape[:first], math.prod(x.shape[first:]))), first).reshape(
-            x.shape
-        )
+        first = axis_of(1 if axis is None else axis, x.ndim)
+        rows = x.reshape((*x.shape[:first], math.prod(x.shape[first:])))
+        return function(rows, first).reshape(x.shape)
 
 
 def _enter_scan(name: str, combine: reductions.Combine, identity: float) -> None:
@@ -192,7 +195,7 @@ def group_norm(
     stash_type: int = 1,
 ) -> Tensor:
     y = layers.standardize_groups(x, num_groups, epsilon)
-    if op.opset < 21:  # Scale and bias were by group.
+    if op.opset < _GROUP_NORM_BY_CHANNEL:
         return layers.by_channel(y, scale, bias).reshape(x.shape)
     return layers.by_channel(y.reshape(x.shape), scale, bias)
 

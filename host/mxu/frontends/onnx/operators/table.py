@@ -35,17 +35,19 @@ class OnnxOp(NamedTuple):
 
 @dataclass(frozen=True)
 class Operator:
-    """Attributes:
-    translate: Takes an `OnnxOp`, the inputs by position, and the attributes by name, so that what
-        was an attribute in an old opset and is an input now is one parameter. It returns a
-        tensor, an array or a `Quantized` for each output. With none, the operator's ONNX function
-        is inlined.
-    static: The positions of the inputs that must be known. They are passed as Python's values.
-    only: The values that are supported, for those attributes that have others.
-    folds: With only constants for inputs, it is left to onnxruntime.
-    elementwise: Each item of its results follows from that item of its inputs, as they broadcast.
-    exact_integers: It cannot take a constant integer that fp32 would round.
-    attributes_of: The function to which `translate` hands the attributes that it does not name.
+    """How one ONNX operator is translated, and which of its uses are supported.
+
+    Attributes:
+        translate: Takes an `OnnxOp`, the inputs by position, and the attributes by name, so that
+            what was an attribute in an old opset and is an input now is one parameter. It returns a
+            tensor, an array or a `Quantized` for each output. With none, the operator's ONNX
+            function is inlined.
+        static: The positions of the inputs that must be known. They are passed as Python's values.
+        only: The values that are supported, for those attributes that have others.
+        folds: With only constants for inputs, it is left to onnxruntime.
+        elementwise: Each item of a result follows from that item of the inputs, as they broadcast.
+        exact_integers: It cannot take a constant integer that fp32 would round.
+        attributes_of: The function to which `translate` hands the attributes that it does not name.
     """
 
     translate: Callable[..., Any] | None
