@@ -1,15 +1,21 @@
 """The distribution, away from the checkout."""
 
+import json
 import os
+import re
 import subprocess
 import sys
 import tomllib
 import venv
 import zipfile
+from dataclasses import asdict
 
 import numpy as np
 import pytest
 
+import mxu
+from mxu.spec.boards import preset_named
+from tests.support.cores import SMALL
 from tests.support.paths import ROOT
 
 
@@ -44,22 +50,70 @@ def test_the_wheel_holds_every_file_of_the_packages(wheel):
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_it_works_in_a_new_environment_with_no_extras(source, wheel, tmp_path):
-    """The git URL installs the last commit, without any changes made since."""
-    venv.create(tmp_path / "env", with_pip=True)
-    pip, mxu = (tmp_path / "env/bin" / name for name in ("pip", "mxu"))
-    requirement = wheel if source == "wheel" else f"git+{ROOT.as_uri()}"
-    run(pip, "install", "--no-compile", requirement, folder=tmp_path)
-    installed = run(pip, "freeze", folder=tmp_path)
-    assert not any(f"\n{extra}==" in installed for extra in ("jax", "onnx", "torch", "matplotlib"))
+@pytest.fixture(scope="module", params=["wheel", "git"])
+def installed(request, wheel, tmp_path_factory):
+    """A new environment's programs. The git URL gives the last commit, with no later changes."""
+    folder = tmp_path_factory.mktemp(request.param)
+    venv.create(folder, with_pip=True)
+    source = wheel.as_uri() if request.param == "wheel" else f"git+{ROOT.as_uri()}"
+    run(folder / "bin/pip", "install", "--no-compile", f"systolic-mxu @ {source}", folder=folder)
+    return folder / "bin"
 
-    smallest = "--rows=1", "--cols=1"
+
+@pytest.mark.long
+def test_it_is_a_copy_of_its_own_with_no_extras(installed, tmp_path):
+    where = run(installed / "python", "-c", "import mxu; print(mxu.__file__)", folder=tmp_path)
+    assert where.startswith(str(installed.parent))
+    packages = run(installed / "pip", "freeze", folder=tmp_path)
+    assert not any(f"\n{extra}==" in packages for extra in ("jax", "onnx", "torch", "matplotlib"))
+
+
+@pytest.mark.long
+def test_a_product_on_rtl(installed, tmp_path):
     (tmp_path / "a.csv").write_text("1,2\n3,4\n")
-    run(mxu, "matmul", "a.csv", "a.csv", "--device=rtl", "-o", "y.npy", *smallest, folder=tmp_path)
+    line = f"matmul a.csv a.csv --device rtl --rows {SMALL.rows} --cols {SMALL.cols} -o y.npy"
+    report = json.loads(run(installed / "mxu", *line.split(), "--json", folder=tmp_path))
+    assert report["source"] == "simulated"
     assert np.load(tmp_path / "y.npy").tolist() == [[7, 10], [15, 22]]
-    run(mxu, "verilog", "--block=core", "-o", "rtl", *smallest, folder=tmp_path)
+
+
+@pytest.mark.long
+def test_a_model_on_a_modelled_board(installed, tmp_path):
+    """It is compiled here, since running it needs no extra. Small integers are exact in bf16."""
+    from tests.support.onnx_cases import declared, model_of, node, written
+
+    x, w, b = np.random.default_rng(0).integers(-8, 8, (3, 20, 20)).astype(np.float32)
+    nodes = [node("Gemm", "x,w,b", "sums"), node("Relu", "sums")]
+    model = written(
+        tmp_path, model_of(nodes, [declared("x", shape=x.shape)], None, {"w": w, "b": b})
+    )
+    with mxu.open("model") as device:
+        mxu.load_onnx(model, device).save(tmp_path / "model.mxu")
+    np.save(tmp_path / "x.npy", x)
+    line = "run model.mxu --input x=x.npy --device model:ecpix5-85f -o y.npy --json"
+    report = json.loads(run(installed / "mxu", *line.split(), folder=tmp_path))
+    assert report["config"] == asdict(preset_named("ecpix5-85f").config)
+    assert report["seconds"] > 0 and not report["on_host"]
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), np.maximum(x @ w + b, 0))
+
+
+@pytest.mark.long
+def test_synthesis(installed, tmp_path):
+    report = run(installed / "mxu", "synth", "--block=pe", folder=tmp_path)
+    assert int(re.search(r"LUTs per PE +(\d+)", report)[1]) > 0
+
+
+@pytest.mark.long
+def test_the_export(installed, tmp_path):
+    run(
+        installed / "mxu",
+        "verilog",
+        "--block=core",
+        "--rows=1",
+        "--cols=1",
+        "-o",
+        "rtl",
+        folder=tmp_path,
+    )
     assert "module mxu_core(" in (tmp_path / "rtl/mxu_core.v").read_text()
     assert "mxu_load" in (tmp_path / "rtl/mxu_driver.c").read_text()
-    assert "LUT" in run(mxu, "synth", *smallest, folder=tmp_path)

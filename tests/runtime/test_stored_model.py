@@ -11,6 +11,8 @@ import safetensors.numpy
 import mxu
 from mxu.spec.isa.encoding import decode, encode
 from mxu.spec.isa.instructions import INSTRUCTION_BYTES, Address, Load, Store
+from tests.support.cores import ODD
+from tests.support.paths import DATA
 from tests.support.stored_models import IDS, VERSION_1, edited, places_in
 
 TABLE, W, B = np.arange(20).reshape(5, 4) - 9, np.arange(12).reshape(4, 3) % 5 - 2, [1, 0, -1]
@@ -44,6 +46,16 @@ def test_version_1_still_opens(device):
         np.testing.assert_array_equal(y, np.maximum(TABLE[ids] @ W + B, 0).astype("f"), strict=True)
         np.testing.assert_array_equal(negated, -ids, strict=True)
     assert "dense" in [layer.name for layer in model.profile({"ids": IDS}).layers]
+
+
+def test_version_1_gives_the_bits_that_it_gave_when_it_was_written():
+    """A layer norm, GELU, tanh, and the root and quotient of that day. Never write them again."""
+    then = dict(np.load(DATA / "version-1-functions.npz"))
+    with mxu.open("model", ODD) as device:
+        model = mxu.load(DATA / "version-1-functions.mxu", device)
+        results = model.run({"ids": then["ids"]})
+    for name, y in zip(model.output_names, results, strict=True):
+        assert y.tobytes() == then[name].tobytes(), name
 
 
 def test_version_1_runs_on_its_core_with_another_bus(device):
