@@ -7,7 +7,7 @@ result is stored before anything overwrites it, to memory that no other store us
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from mxu.spec.config import BANKS, Config, bank_words
 from mxu.spec.isa.instructions import (
@@ -16,7 +16,6 @@ from mxu.spec.isa.instructions import (
     MEMORY_ADDRESS_BITS,
     MOST_TURNS,
     REGISTERS,
-    SCRATCHPAD_ADDRESS_BITS,
     Address,
     Element,
     Get,
@@ -32,42 +31,9 @@ from mxu.spec.isa.overlap import overlaps
 from mxu.spec.isa.regions import Region
 from mxu.spec.isa.registers import PAGE_BYTES
 from mxu_sim.random_programs.dice import Dice
+from mxu_sim.random_programs.places import LONGEST_STRIDE, Cursor, Place, strided
 
 _PAGE_WORDS = PAGE_BYTES // 2
-_LONGEST_STRIDE = (1 << 16) - 1
-
-
-class Cursor(NamedTuple):
-    """A register, and every value that it has while its loop turns, or may have from `get`."""
-
-    register: int = 0
-    values: tuple[int, ...] = (0,)
-    from_data: bool = False
-
-    @property
-    def reach(self) -> int:
-        return max(self.values) - min(self.values)
-
-
-class Place(NamedTuple):
-    """A region that moves with a cursor, shown where it is lowest."""
-
-    region: Region
-    cursor: Cursor = Cursor()
-
-    @property
-    def swept(self) -> Region:
-        return self.region._replace(words=self.region.words + self.cursor.reach)
-
-    def fields(self, name: str) -> dict[str, Any]:
-        """As the operand of this name in an instruction."""
-        region = self.region
-        bits = MEMORY_ADDRESS_BITS if region.in_memory else SCRATCHPAD_ADDRESS_BITS
-        offset = (region.start - min(self.cursor.values)) % (1 << bits)
-        found = {name: Address(offset, self.cursor.register), f"{name}_stride": region.stride}
-        if name in ("memory", "scratchpad"):
-            found[f"{name}_plane_stride"] = region.plane_stride
-        return found
 
 
 class Layout:
@@ -257,7 +223,8 @@ class Layout:
         widens = self._version > 1 and dice.chance(0.25)
         element = dice.pick([Element.INT8, Element.UINT8]) if widens else Element.WORD
         window, position, page = (n << widens for n in (self._window, self._position, _PAGE_WORDS))
-        far, cursor = self._shaped((near.planes, near.rows, near.words), window, True, False)
+        shape = near.planes, near.rows, near.words
+        far, cursor = self._shaped(shape, window, in_memory=True, written=False)
         extent = far.end + cursor.reach
         boundary = dice.between(0, window // page) * page
         anywhere = dice.between(0, window - extent)
@@ -272,11 +239,12 @@ class Layout:
         divisors = [d for d in range(2, near.rows + 1) if near.rows % d == 0]
         if near.planes == 1 and divisors and self._dice.chance(0.3):
             planes = self._dice.pick(divisors)
-            if (apart := near.rows // planes * near.stride) <= _LONGEST_STRIDE:
+            if (apart := near.rows // planes * near.stride) <= LONGEST_STRIDE:
                 near = near._replace(planes=planes, rows=near.rows // planes, plane_stride=apart)
         shape = near.planes, near.rows, near.words
         reserved = math.prod(shape)
-        far = self._strided(shape, reserved + self._free // self.turns // 16, True, True)
+        room = reserved + self._free // self.turns // 16
+        far = strided(self._dice, shape, room, in_memory=True, written=True)
         cursor = self._output_cursor() if self.depth or self._dice.chance(0.3) else Cursor()
         to = Place(far._replace(start=self._position), cursor)
         self._transfer(Store, to, place._replace(region=near))
@@ -300,7 +268,7 @@ class Layout:
         self, shape: tuple[int, int, int], *, in_arena: bool, written: bool = False
     ) -> Place:
         dice, size = self._dice, self._arena if in_arena else self._bank
-        region, cursor = self._shaped(shape, size, False, written)
+        region, cursor = self._shaped(shape, size, in_memory=False, written=written)
         number, word = divmod(self._latest, 1 << BANK_SHIFT)
         elsewhere = dice.chance(0.6)
         if elsewhere:
@@ -313,35 +281,10 @@ class Layout:
         return Place(region._replace(start=start), cursor)
 
     def _shaped(
-        self, shape: tuple[int, int, int], size: int, in_memory: bool, written: bool
+        self, shape: tuple[int, int, int], size: int, *, in_memory: bool, written: bool
     ) -> tuple[Region, Cursor]:
         """A region at 0, and a cursor that keeps it within `size` words."""
         spare = size - math.prod(shape)
         cursor = self._dice.pick([c for c in self._cursors if c.reach <= spare])
-        return self._strided(shape, size - cursor.reach, in_memory, written), cursor
-
-    def _strided(
-        self, shape: tuple[int, int, int], size: int, in_memory: bool, written: bool
-    ) -> Region:
-        """A region at 0 within `size` words. Its rows may overlap unless it is written."""
-        dice, (planes, rows, words) = self._dice, shape
-        longest = (1 << MEMORY_ADDRESS_BITS) - 1 if in_memory else _LONGEST_STRIDE
-
-        def stride(count: int, item: int, within: int) -> int:
-            if count == 1:  # It is never taken, so any value must do.
-                return dice.pick([0, dice.between(0, longest)])
-            most = min((within - item) // (count - 1), longest)
-            if not written and dice.chance(0.2):
-                return dice.pick([0, dice.between(0, item)])
-            loose = dice.pick(
-                [item, item + dice.between(1, 3), dice.between(item, max(item, most))]
-            )
-            return min(loose, most)
-
-        # Planes may lie one after another, or be woven between each other's rows.
-        woven = dice.chance(0.3)
-        inner, outer = (planes, rows) if woven else (rows, planes)
-        fine = stride(inner, words, min(size // outer, longest))
-        coarse = stride(outer, (inner - 1) * fine + words, size)
-        by_row, by_plane = (coarse, fine) if woven else (fine, coarse)
-        return Region(in_memory, written, 0, words, rows, by_row, planes, by_plane)
+        room = size - cursor.reach
+        return strided(self._dice, shape, room, in_memory=in_memory, written=written), cursor

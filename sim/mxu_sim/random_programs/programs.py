@@ -34,7 +34,8 @@ from mxu.support.errors import InputError
 from mxu.support.integers import ceil_div
 from mxu_sim.inputs.stimulus import KINDS, bf16_matrix, fp32_values
 from mxu_sim.random_programs.dice import Dice
-from mxu_sim.random_programs.layout import Layout, Place
+from mxu_sim.random_programs.layout import Layout
+from mxu_sim.random_programs.places import Place
 
 _SMALLEST_WINDOW = 64
 _MOST_TURNS = 12
