@@ -21,9 +21,8 @@ def handshakes():
     def describe(b):
         block = b.add(Registers(Config(1, 1)))
         bus = block.bus
-        b.m.d.sync += (turn := Signal.like(block.counter)).eq(
-            Mux(turn == counter_words(block.config) - 1, 0, turn + 1)
-        )
+        turn = Signal.like(block.counter)
+        b.m.d.sync += turn.eq(Mux(turn == counter_words(block.config) - 1, 0, turn + 1))
         b.m.d.comb += block.counter.eq(turn)
         for answer, requests, cycles in (
             (bus.b, (bus.aw, bus.w), _ANSWER_CYCLES),

@@ -22,7 +22,7 @@ SPACED = "a row reads an accumulator no sooner than `spacing` cycles after one t
 NEEDED = "a row is held back only after a recent write"
 SUPPLIED = "a row is admitted only with its command, its C and room for its result"
 LOADED = "tiles are loaded whole and in order, one before each swap"
-PLAYED = "a swap plays back the tile loaded before it"
+PLAYED = "after a swap, the weight buses carry the tile that was loaded last"
 FRESH = "a row adds to what was last stored at its address"
 _ROOM_CYCLES = 2  # From `room` to the `action` that it allows.
 

@@ -85,13 +85,9 @@ def bursts(queue, bus_bits):
         burst, size = block.bursts.p, bus_bits // 8
         # A page holds a whole number of these blocks.
         assert PAGE_BYTES % (size * BURST_BEATS) == 0
-        within, first = (
-            burst.addr[: exact_log2(size)],
-            burst.addr[exact_log2(size) : exact_log2(size * BURST_BEATS)],
-        )
-        b.check(
-            ONE_PAGE, (within == 0) & (first + burst.len < BURST_BEATS), when=block.bursts.valid
-        )
+        aligned = burst.addr[: exact_log2(size)] == 0
+        first_beat = burst.addr[exact_log2(size) : exact_log2(size * BURST_BEATS)]
+        b.check(ONE_PAGE, aligned & (first_beat + burst.len < BURST_BEATS), when=block.bursts.valid)
         b.cover("the longest burst", block.bursts.valid & (burst.len == BURST_BEATS - 1))
 
     stand_ins = dict.fromkeys([Fifo, BlockRamFifo], anything)

@@ -23,7 +23,8 @@ def verified(monkeypatch):
 
 def check_random(pod, name, rng, longest=400):
     axes = tuple(map(int, rng.permutation(len(pod.shape))[: rng.integers(len(pod.shape)) + 1]))
-    blocks = [np.prod([pod.shape[n] for n in axes])] * (name in ("reduce_scatter", "all_to_all"))
+    group = np.prod([pod.shape[n] for n in axes])
+    blocks = [group] if name in ("reduce_scatter", "all_to_all") else []
     shape = pod.size, *blocks, int(longest ** rng.random() // max([1, *blocks])) + 1
     x = rng.standard_normal(shape) * 2.0 ** rng.integers(-12, 12, shape)
     x = x.astype(rng.choice([np.float32, bfloat16]))
@@ -32,10 +33,8 @@ def check_random(pod, name, rng, longest=400):
         pairs = list(zip(sources, targets, strict=True))[: rng.integers(pod.size) + 1]
         got, expected = pod.permute(x, pairs), golden.permute(x, pairs)
     else:
-        more = [rng.choice([Operation.ADD] * 3 + [Operation.MIN, Operation.MAX])] * (
-            "reduce" in name
-        )
-        more = [Operation(operation) for operation in more]
+        operation = Operation(rng.choice([Operation.ADD] * 3 + [Operation.MIN, Operation.MAX]))
+        more = [operation] if "reduce" in name else []
         got = getattr(pod, name)(x, axes, *more)
         expected = getattr(golden, name)(x, pod.shape, axes, *more)
     assert (got.shape, got.dtype) == (expected.shape, expected.dtype), (name, axes, shape)

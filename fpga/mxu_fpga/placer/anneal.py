@@ -48,6 +48,7 @@ def anneal(
     rng: np.random.Generator,
     advance: Callable[[int], None],
 ) -> None:
+    """Improve `layout` in place. Of the last rounds, the one with the shortest period is kept."""
     wires = design.wires
     owner, other = np.append(wires.source, wires.sink), np.append(wires.sink, wires.source)
     order = np.argsort(owner, kind="stable")
@@ -79,6 +80,7 @@ def anneal(
 
 
 def _tolls(design: Design, die: Die, layout: Layout) -> Reals:
+    """What it costs to put a cell in each tile, which is nothing unless wires crowd there."""
     crowding = traffic.crowding(design.wires, die.in_tiles(layout.x, layout.y), die)
     tolls = np.zeros((_STRIDE, _STRIDE), np.float32)
     tolls[np.ix_(die.x, die.y)] = _TOLL * np.maximum(crowding - _CROWDED, 0)
@@ -98,6 +100,7 @@ def _draw(state: Integers, below: int) -> Any:
 
 @inlined
 def _accepted(rise: float, temperature: float, state: Integers) -> bool:
+    """Metropolis's rule, for a move that raises the cost by `rise`."""
     if rise <= 0 or rise > 12 * temperature:
         return rise <= 0
     return bool(_draw(state, 1 << 30) < np.exp(-rise / temperature) * (1 << 30))
@@ -105,6 +108,7 @@ def _accepted(rise: float, temperature: float, state: Integers) -> bool:
 
 @inlined
 def _cost(layout: Layout, links: _Links, cell: int) -> float:
+    """The weighted delays of the cell's wires, more for any over its budget, and its toll."""
     cost = np.float32(0)
     if cell != EMPTY:
         x, y, slot = layout.x[cell], layout.y[cell], layout.slot[cell]

@@ -27,6 +27,8 @@ _GROUPS = {
 
 @dataclass(frozen=True)
 class Sites:
+    """Where the hard blocks of one kind are, and what each is called in its tile."""
+
     x: Integers
     y: Integers
     names: list[str]

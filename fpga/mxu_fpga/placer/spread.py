@@ -95,7 +95,10 @@ def spread(
 
 
 def _charges(design: Design, die: Die, body: Integers, offset: Reals) -> tuple[_Charges, int]:
-    """The LUTs' come first. Also returns how many bodies there are with the fillers."""
+    """The charges in each field, the LUTs' first; and the number of bodies, fillers included.
+
+    A body is a cell or a whole macro. A filler has a charge but no wires, and takes up spare room.
+    """
     heads = np.array([cell for macro in design.macros for cell in macro[::PER_TILE]], np.int32)
     luts, flip_flops = (np.flatnonzero(design.kind == k) for k in (Kind.LUT, Kind.FLIP_FLOP))
     members: list[tuple[Integers, Reals]] = [
@@ -122,8 +125,9 @@ def _charges(design: Design, die: Die, body: Integers, offset: Reals) -> tuple[_
 
 
 def _swell(design: Design, die: Die, places: Reals, charges: _Charges) -> None:
-    """The fillers give up the room, and after that the design takes more of the die.
+    """Enlarge the charges of cells where wires crowd, so that those cells move apart.
 
+    The fillers give up the room, and after that the design takes more of the die.
     In a design that is short of room, only the most crowded cells get any.
     """
     crowding, slots = traffic.crowding(design.wires, places, die), die.tiles * PER_TILE

@@ -43,6 +43,8 @@ WIRE = np.dtype(
 
 
 class Fabric(NamedTuple):
+    """Every wire of a chip as a `WIRE`, and the switches that leave and enter each."""
+
     wires: NDArray[Any]
     onward: Switches
     """Only those that lead to a track."""

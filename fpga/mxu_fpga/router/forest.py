@@ -15,6 +15,8 @@ _LONGEST_BRANCH = 2000
 
 
 class Forest(NamedTuple):
+    """A routing: each net's tree of wires, one after another in `nodes`."""
+
     nodes: NDArray[Any]
     span: Integers
     """For each net, its root and the end of its tree."""

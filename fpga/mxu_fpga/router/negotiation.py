@@ -85,7 +85,7 @@ def negotiate(fabric: Fabric, nets: Nets, longest: Callable[[Reals], Reals]) -> 
 
 
 def _hurried(urgency: Reals, excess: Reals) -> Reals:
-    """It grows on paths within 3% of the aim, and fades on the others.
+    """Each sink's next urgency, which grows on paths within 3% of the aim and fades on others.
 
     The later a sink is, the higher it may go, so that the latest can drive out the merely late.
     """

@@ -26,7 +26,10 @@ _STROBE_CONTROL = re.compile(
 
 
 class Nets(NamedTuple):
-    """The first two are for each net, and its sinks go from `first[net]` up to the next net's."""
+    """The wire at each net's `source`, and at each `sink`.
+
+    A net's sinks go from `first[net]` up to the next net's.
+    """
 
     source: Integers
     first: Integers
@@ -38,7 +41,7 @@ class Nets(NamedTuple):
 def read(
     cells: dict[str, Cell], database: Database
 ) -> tuple[Nets, list[int], list[tuple[str, str]]]:
-    """Also returns each net's number in the netlist, and each sink's cell and pin."""
+    """The nets to route, each one's number in the netlist, and each sink's cell and pin."""
     sources: dict[int, int] = {}
     sinks: dict[int, list[tuple[int, int, tuple[str, str]]]] = {}
     for name, cell in cells.items():
