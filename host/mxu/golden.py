@@ -1,6 +1,6 @@
 """The golden model: plain numpy that defines every result bit.
 
-docs/reference/numerics.md is its prose.
+docs/reference/numerics.md states its rules in words.
 """
 
 import math

@@ -69,7 +69,10 @@ def mnemonic(kind: type[Instruction]) -> str:
 
 
 def encode(instructions: Iterable[Instruction]) -> bytes:
-    """A plain `Begin()` gets the lowest version that has all of the instructions."""
+    """The code for a list of instructions, as `Device.run` takes it.
+
+    A plain `Begin()` gets the lowest version that has all of the instructions.
+    """
     program = as_program(instructions)
     plain, stamped = Begin(), Begin(version=max((i.since for i in program), default=1))
     return b"".join(_encode_one(stamped if i == plain else i) for i in program)

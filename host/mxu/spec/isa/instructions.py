@@ -69,6 +69,8 @@ class Finish(enum.Enum):
 
 @enum.unique
 class Operation(enum.Enum):
+    """What a `vector` instruction computes."""
+
     COPY = 0
     ADD = 1
     SUBTRACT = 2
@@ -118,11 +120,14 @@ require_each(
 
 
 class Format(enum.Enum):
+    """How a `vector` instruction's operand is stored."""
+
     FP32 = 0
     BF16 = 1
 
     @property
     def words(self) -> int:
+        """The 16-bit words that one number takes."""
         return 2 if self is Format.FP32 else 1
 
 
@@ -180,6 +185,8 @@ def _link_wait(queue: str, at: int) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Instruction:
+    """The base of every instruction. Fields are given by keyword, and never change."""
+
     opcode: ClassVar[int]
 
     @property
@@ -220,6 +227,7 @@ class Loop(Instruction):
         return 2 if self.register else 1
 
     def turns(self, registers: Sequence[int]) -> int:
+        """How often the body runs, if the loop opens with these values in the registers."""
         return (self.count + registers[self.register]) % (1 << MEMORY_ADDRESS_BITS)
 
 
@@ -288,6 +296,7 @@ class Queued(Instruction):
 
     @property
     def link_waits(self) -> tuple[int, int]:
+        """Its waits for the send queue and for the receive queue."""
         raise NotImplementedError
 
     @property
