@@ -19,6 +19,7 @@ Targets (each sets up what it needs):
   make mutate     plant faults in the netlist, and count those that the tests catch
   make fuzz       throw generated input at the parsers for a few minutes
   make bench      route the headline designs, and redraw the docs' tables (an hour or two)
+  make docs       build the manual as a site in build/site; a broken link fails it
   make lint       check style, types and import order
   make doctor     show which tools were found
   make setup      only create .venv and install the simulators
@@ -75,11 +76,12 @@ MXU := .venv/bin/mxu
 READY := .venv/.ready
 FRAMEWORKS := .venv/.frameworks
 DDR3 := .venv/.ddr3
+DOCS := .venv/.docs
 PYTEST := .venv/bin/pytest -n auto --dist worksteal
 PIP := -m pip --disable-pip-version-check install
 
 .PHONY: help setup frameworks sim explain sweep synth pnr verilog bitstream program doctor \
-	test test-quick test-long formal exhaustive campaign coverage mutate fuzz bench lint lock clean
+	test test-quick test-long formal exhaustive campaign coverage mutate fuzz bench docs lint lock clean
 
 help:
 	@: $(info $(HELP))
@@ -125,13 +127,13 @@ doctor: $(READY)
 
 frameworks: $(FRAMEWORKS)
 
-test: setup frameworks $(DDR3)
+test: setup frameworks $(DDR3) $(DOCS)
 	$(PYTEST)
 
 test-quick: frameworks
 	$(PYTEST) -m quick
 
-test-long: setup frameworks $(DDR3)
+test-long: setup frameworks $(DDR3) $(DOCS)
 	$(PYTEST) -m long
 
 formal: $(READY)
@@ -151,6 +153,12 @@ fuzz: setup
 
 bench: setup frameworks $(DDR3)
 	.venv/bin/python benchmarks/headline.py
+
+# From scratch, since Sphinx would not check the links of a page that it has built before.
+docs: $(DOCS)
+	@rm -rf build/site build/doctrees
+	.venv/bin/sphinx-build --quiet --fail-on-warning -c docs -d build/doctrees . build/site
+	@echo "open build/site/index.html"
 
 lint: $(FRAMEWORKS)
 	.venv/bin/ruff check .
@@ -207,6 +215,11 @@ $(DDR3): $(READY) requirements-ddr3.lock
 	@.venv/bin/python $(PIP) --quiet --no-deps -r requirements-ddr3.lock
 	@touch $@
 
+$(DOCS): $(READY) requirements-docs.lock
+	@echo "installing Sphinx, which builds the manual, into .venv" >&2
+	@.venv/bin/python $(PIP) --quiet --no-deps -r requirements-docs.lock
+	@touch $@
+
 # uv gets a venv of its own, so that a broken lock can be mended. The build backend is locked
 # too, with editables, which it asks for only when it installs a checkout.
 COMPILE := build/uv/bin/uv pip compile --quiet --universal --python build/uv/bin/python \
@@ -219,3 +232,5 @@ lock:
 		-o requirements-frameworks.lock
 	$(COMPILE) --extra ddr3 -c requirements.lock -c requirements-frameworks.lock \
 		-o requirements-ddr3.lock
+	$(COMPILE) --extra docs -c requirements.lock -c requirements-frameworks.lock \
+		-c requirements-ddr3.lock -o requirements-docs.lock

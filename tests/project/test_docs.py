@@ -12,7 +12,7 @@ from tests.support.commands import command
 from tests.support.manual import blocks, command_lines, run_snippets
 from tests.support.paths import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 NEEDS_A_BOARD_OR_A_ROUTE = re.compile(r"\b(bitstream|program|pnr|bench|serial)\b")
 SETS_UP_OR_CHECKS = re.compile(r"make (help|setup|frameworks|test|test-long|lint|formal)\b")
 
@@ -43,14 +43,16 @@ def test_the_python_of_pods_runs():
     assert "mxu" in run_snippets("use/pods.md")
 
 
-def test_the_tutorial_runs_from_top_to_bottom():
+def test_the_tutorial_runs_from_top_to_bottom_and_prints_what_it_shows(capsys):
     pytest.importorskip("jax")
     names, printed = {}, []
     for language, text in blocks("learn/tutorial.md"):
         if language == "python":
             exec(text, names)
-        else:
-            printed += map(succeeds, text.splitlines())
+        elif language == "text":
+            assert capsys.readouterr().out == text
+        elif language == "sh":
+            printed += [succeeds(line) for line in text.splitlines() if line.startswith("mxu ")]
     _, ieee, fused, _, sweep = printed
     luts = [int(re.search(r"LUTs per PE +(\d+)", report)[1]) for report in (ieee, fused)]
     assert luts[0] > 2 * luts[1]
@@ -102,5 +104,20 @@ def test_links_lead_somewhere(page):
             assert heading in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
 
 
-def test_the_readme_lists_every_page():
-    assert all(f"({page.relative_to(ROOT)})" in PAGES[0].read_text() for page in PAGES[1:])
+def test_the_front_page_lists_every_page_once():
+    docs = ROOT / "docs"
+    listed = re.findall(r"(?m)^\| \[.+?\]\((.+?)\)", (docs / "index.md").read_text())
+    expected = set(PAGES) - {docs / "index.md"}
+    assert sorted((docs / page).resolve() for page in listed) == sorted(expected)
+
+
+def test_the_reference_lists_every_command():
+    text = (ROOT / "docs/reference/commands.md").read_text()
+    assert sorted(re.findall(r"(?m)^\| `mxu (.+?)`", text)) == sorted(COMMANDS)
+
+
+def test_the_glossary_is_in_order_and_each_term_leads_to_a_page():
+    entries = (ROOT / "docs/reference/glossary.md").read_text().split("\n## ")[1:]
+    terms = [entry.partition("\n")[0].lower() for entry in entries]
+    assert terms == sorted(set(terms))
+    assert [entry for entry in entries if not re.search(r"\]\([^)]+\.md", entry)] == []

@@ -129,7 +129,11 @@ def test_an_unfit_python_gives_one_line(checkout, fault, advice):
 
 @pytest.mark.parametrize(
     ("lock", "extras"),
-    [("requirements", ["dev"]), ("requirements-frameworks", ["jax", "onnx", "plot", "examples"])],
+    [
+        ("requirements", ["dev"]),
+        ("requirements-frameworks", ["jax", "onnx", "plot", "examples"]),
+        ("requirements-docs", ["docs"]),
+    ],
 )
 def test_the_locks_pin_every_requirement_and_name_no_index(lock, extras):
     lines = (ROOT / f"{lock}.lock").read_text().splitlines()
