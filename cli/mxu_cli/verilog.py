@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
     if args.cells and not family.natives:
         raise InputError(f"--cells is for ecp5 only, not {family.name}")
     cells_of = family.name if args.cells else None
-    design = Design(top, to_verilog(top, family.natives), args.prefix, cells_of)
+    design = Design(top, to_verilog(top, family.natives), args.prefix, cells_of, family.natives)
     commands = "\n".join([*script(top.module_name, family), "stat\n"])
     texts = files(design) | {f"{design.name}.ys": re.sub(r"\b(?=mxu)", args.prefix, commands)}
 

@@ -3,10 +3,12 @@
 from importlib import resources
 
 from mxu_hw.core.axi import AxiCore
+from mxu_hw.export.comments import commented, docstrings
 from mxu_hw.export.datasheet import datasheet
 from mxu_hw.export.design import Design
 from mxu_hw.export.headers import REGISTERS_HEADER, design_header, registers_header
 from mxu_hw.export.netlist import cleaned, prefixed
+from mxu_hw.export.vivado import with_interfaces
 from mxu_hw.unit.axi import AxiMxu
 
 _DRIVER = "mxu_driver.h", "mxu_driver.c"
@@ -43,17 +45,23 @@ def files(design: Design) -> dict[str, str]:
     if isinstance(design.top, AxiMxu):
         head += f"// A row's result is offered {unit.latency} cycles after the row was accepted.\n"
     elif isinstance(design.top, AxiCore):
-        software = {
-            file: resources.files("mxu_hw.export").joinpath(file).read_text() for file in _DRIVER
-        }
-        software[REGISTERS_HEADER] = registers_header()
+        software = driver_files()
+    verilog = with_interfaces(cleaned(design.verilog), design.top)
+    verilog = commented(verilog, docstrings(design.top, design.natives))
     return {
-        f"{name}.v": head + prefixed(cleaned(design.verilog), design.prefix),
+        f"{name}.v": head + prefixed(verilog, design.prefix),
         f"{name}.md": datasheet(design),
         f"{name}.core": _fusesoc_core(design),
         f"{name}.h": design_header(design),
         **software,
     }
+
+
+def driver_files() -> dict[str, str]:
+    """Those of the C driver, which are the same for every core."""
+    folder = resources.files("mxu_hw.export")
+    texts = {name: folder.joinpath(name).read_text() for name in _DRIVER}
+    return texts | {REGISTERS_HEADER: registers_header()}
 
 
 def _fusesoc_core(design: Design) -> str:

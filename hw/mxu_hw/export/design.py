@@ -1,10 +1,11 @@
 """One block in one configuration, as it is handed over."""
 
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from importlib import metadata
 
+from mxu_hw.block import Natives
 from mxu_hw.core.axi import AxiCore
 from mxu_hw.export.netlist import instances
 from mxu_hw.pod.switch import FlatSwitch
@@ -18,14 +19,16 @@ LICENSE = "SPDX-License-Identifier: Apache-2.0"
 @dataclass(frozen=True)
 class Design:
     """Attributes:
-    verilog: `to_verilog(top)`, with the cells of `family` if one is named.
+    verilog: `to_verilog(top, natives)`.
     prefix: What goes before the name of every module, file and macro that is this design's own.
+    family: The one whose cells the `natives` instantiate, if there are any.
     """
 
     top: Top
     verilog: str
     prefix: str = ""
     family: str | None = None
+    natives: Natives = field(default_factory=dict)
 
     @property
     def name(self) -> str:

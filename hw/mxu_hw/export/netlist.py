@@ -9,6 +9,9 @@ from mxu_hw.export.widths import NAME, signal_widths, with_explicit_widths
 NO_INITIAL_VALUES = "MXU_NO_INITIAL_VALUES"
 """The macro that leaves every register and RAM unknown at power-on."""
 
+TIMESCALE = "1ns / 1ps"
+"""The logic has no delays, but simulators object to a module without one beside others with."""
+
 WAIVERS = {
     "DECLFILENAME": "All the modules are in one file.",
     "UNUSEDSIGNAL": (
@@ -25,11 +28,13 @@ _HINT = re.compile(r"(?m)\(\* full_case = \S+ \*\) |^  \(\* init = .*\*\)\n")
 _EMPTY = re.compile(rf"(?m)^  wire \[-1:0\] {NAME};\n")  # A signal of no bits, which nothing reads.
 _REGISTER = re.compile(rf"(?m)^(  reg (?:signed )?(?:\[\d+:0\] )?({NAME})) = (.*);$")
 _CONTENTS = re.compile(rf"(?m)^  initial begin\n    ({NAME})\[.*\n(?:    .*\n)*  end\n")
+_WORD = re.compile(r"(?m)^    .*\[\d+\] = (.*);$")
+_LONGEST_LOOP = 1024  # Vendors' tools refuse to unroll a few thousand turns: Quartus, over 5,000.
 _ONE_HOT = re.compile(r"(?m)^    casez \(s\)$|^      \d+'b\?*1(\?*):$")
 
 
 def cleaned(verilog: str) -> str:
-    """The same logic, with its widths spelt out, its initial values optional, and `WAIVERS`."""
+    """The same logic, with widths spelt out, initial values optional, `TIMESCALE` and `WAIVERS`."""
     verilog = _EMPTY.sub("", _HINT.sub("", verilog))
     modules = {module[1]: module[0] for module in _MODULE.finditer(verilog)}
     signals = {name: signal_widths(text) for name, text in modules.items()}
@@ -45,8 +50,8 @@ def cleaned(verilog: str) -> str:
         for text in modules.values()
     )
     body = (_INSTANCE.sub(apart, text) for text in texts)
-    lines = ["/* verilator lint_save */", *waivers, "", *body, "/* verilator lint_restore */"]
-    return "\n".join(lines) + "\n"
+    head = [f"`timescale {TIMESCALE}", "/* verilator lint_save */", *waivers, ""]
+    return "\n".join([*head, *body, "/* verilator lint_restore */"]) + "\n"
 
 
 def prefixed(verilog: str, prefix: str) -> str:
@@ -81,12 +86,31 @@ def _by_bit(line: re.Match[str]) -> str:
 def _with_optional_initial_values(module: str) -> str:
     def contents(block: re.Match[str]) -> str:
         is_ram = re.search(rf"(?m)^ +{re.escape(block[1])}\[.*\] <= ", module)
-        return _optional([block[0]]) if is_ram else block[0]
+        if not is_ram:
+            return block[0]
+        words = _WORD.findall(block[0])
+        alike = len(set(words)) == 1
+        return _optional(_filling(block[1], len(words), words[0]) if alike else [block[0]])
 
     module = _CONTENTS.sub(contents, module)
     values = [f"  initial {name} = {value};\n" for _, name, value in _REGISTER.findall(module)]
     body = _REGISTER.sub(r"\1;", module).removesuffix("endmodule\n")
     return f"{body}{_optional(values) if values else ''}endmodule\n"
+
+
+def _filling(ram: str, depth: int, value: str) -> list[str]:
+    """The lines of a loop that gives every word of a RAM one value."""
+    counters, address = "word", "word"
+    nest = [f"for (word = 0; word < {min(depth, _LONGEST_LOOP)}; word = word + 1)"]
+    if depth > _LONGEST_LOOP:
+        counters, address = "first, word", "first + word"
+        nest.insert(0, f"for (first = 0; first < {depth}; first = first + {_LONGEST_LOOP})")
+        if depth % _LONGEST_LOOP:
+            nest.append(f"if ({address} < {depth})")
+    nest.append(f"{ram}[{address}] = {value};")
+    indented = (f"    {'  ' * level}{line}\n" for level, line in enumerate(nest))
+    label = re.sub(r"\W", "", ram)
+    return [f"  initial begin : fill_{label}\n", f"    integer {counters};\n", *indented, "  end\n"]
 
 
 def _optional(lines: Iterable[str]) -> str:
