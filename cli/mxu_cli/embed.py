@@ -1,8 +1,8 @@
 """Turn a saved model into a C header, for firmware that drives the core itself.
 
-The header defines a `struct mxu_model` for the driver that `mxu verilog --block core` writes. The
-model must run wholly on the core, and have at most 64 MiB of weights and code. It is compiled for
-the core that it was saved for, unless flags choose another.
+The header defines a `struct mxu_model` for the driver that `mxu verilog --block core` writes, and
+the shape of each input and output. The model must run wholly on the core, and have at most 64 MiB
+of weights and code. It is compiled for the core that it was saved for, unless flags choose another.
 
 examples:
   mxu embed classifier.mxu -o classifier.h

@@ -1,11 +1,8 @@
 """The C driver, compiled as C99, runs a saved model on the Verilated core."""
 
 import ctypes
-import enum
 import mmap
 import re
-import shutil
-import subprocess
 import tempfile
 from contextlib import chdir
 
@@ -17,10 +14,10 @@ from mxu.spec.formats import BFLOAT16, to_bf16
 from mxu.spec.isa.registers import PAGE_BYTES, Cause, Register, counter_address
 from mxu_cli.main import main
 from mxu_hw.core.axi import AxiCore
-from mxu_hw.export.bundle import files
 from mxu_hw.export.design import Design
-from mxu_sim.tools import toolchain
+from mxu_hw.export.headers import design_header
 from mxu_sim.verilated.pipe import Simulator, Trouble, build_simulator
+from tests.support.c_driver import HOOK, PAUSE, READ, WRITE, CDevice, Status, library
 from tests.support.cores import SMALL
 from tests.support.paths import ROOT
 
@@ -29,25 +26,10 @@ from tests.support.onnx_cases import declared, model_of, node, written
 
 BASE, PAGES, NOISE = 5 * PAGE_BYTES, 8, 0xFF
 ODD_NAME = 'é"\\\n*/??/'
-Status = enum.IntEnum(
-    "Status",
-    "OK NO_CORE WRONG_VERSION WRONG_CONFIG BAD_WINDOW BAD_TENSOR BUSY TIMEOUT HALTED",
-    start=0,
-)
-READ = ctypes.CFUNCTYPE(ctypes.c_uint32, ctypes.c_void_p, ctypes.c_uint32)
-WRITE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_uint32, ctypes.c_uint32)
-PAUSE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 ACCESS = """
 const struct mxu_model *the_model(void) { return &classifier_model; }
 const char *second_output(void) { return classifier_model.outputs[1].name; }
 """
-
-
-class CDevice(ctypes.Structure):
-    _fields_ = (
-        *[("read", READ), ("write", WRITE), ("pause", PAUSE), ("context", ctypes.c_void_p)],
-        *[("window", ctypes.c_void_p), ("address", ctypes.c_uint32), ("pages", ctypes.c_uint32)],
-    )
 
 
 def dense_model():
@@ -69,26 +51,16 @@ def dense_model():
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     """The manual's commands and its C, carried out."""
-    folder, page = (
-        tmp_path_factory.mktemp("firmware"),
-        (ROOT / "docs/use/integration.md").read_text(),
-    )
+    folder = tmp_path_factory.mktemp("firmware")
+    page = (ROOT / "docs/use/integration.md").read_text()
     written(folder, dense_model(), "classifier.onnx")
     with chdir(folder):
         for command in re.findall(r"(?m)^mxu ((?:compile|embed) .*)", page):
             assert main(command.split()) == 0
-    for name, text in files(Design(AxiCore(SMALL), "")).items():
-        (folder / name).write_text(text)
-    built(folder, re.search(r"(?s)```c\n(.*?)```", page)[1])
+    (folder / "mxu_core.h").write_text(design_header(Design(AxiCore(SMALL), "")))
+    firmware = "".join(re.findall(r"(?s)```c\n(.*?)```", page))
+    library(folder, f'#include "mxu_core.h"\n{firmware}{ACCESS}')
     return folder
-
-
-def built(folder, firmware):
-    (folder / "firmware.c").write_text(f'#include "mxu_core.h"\n{firmware}{ACCESS}')
-    flags = "-std=c99 -pedantic -Wall -Wextra -Wconversion -Werror -O1 -shared -fPIC -o c.so"
-    command = [toolchain.compiler().path, *f"{flags} -x c firmware.c -x c mxu_driver.c".split()]
-    subprocess.run(command, cwd=folder, check=True, timeout=600)
-    return ctypes.CDLL(folder / "c.so")
 
 
 class Soc:
@@ -148,6 +120,37 @@ def test_it_gives_the_bits_that_python_does(soc, folder):
     assert soc.c.second_output().decode() == ODD_NAME
 
 
+def test_the_hooks_suffice_when_the_processor_sees_only_its_cache(soc, folder):
+    """This cache holds the whole window, and nothing passes to or from memory but by a hook."""
+    memory, cache = soc.memory[BASE:], np.full(PAGES * PAGE_BYTES, NOISE, np.uint8)
+    ranges = []
+
+    def hook(to, source):
+        def copy(_, start, size):
+            first = start - cache.ctypes.data
+            to[first : first + size] = source[first : first + size]
+            ranges.append((first, size))
+
+        return HOOK(copy)
+
+    soc.device.window = cache.ctypes.data
+    soc.device.clean, soc.device.invalidate = hook(memory, cache), hook(cache, memory)
+    assert soc.call("mxu_load", soc.model) == Status.OK
+    rng = np.random.default_rng(2)
+    with mxu.open("model", SMALL) as device:
+        model = mxu.load(folder / "classifier.mxu", device)
+        for _ in range(2):
+            x, bias = to_bf16(rng.standard_normal((3, 8))), rng.standard_normal(3, np.float32)
+            assert soc.move("mxu_set_input_bf16", 0, x) == Status.OK
+            assert soc.move("mxu_set_input", 1, bias) == Status.OK
+            assert soc.call("mxu_start", soc.model) == soc.call("mxu_wait", 1000) == Status.OK
+            for n, expected in enumerate(model.run({"x": x, "bias": bias})):
+                found = np.zeros((3, 3), np.float32)
+                assert soc.move("mxu_get_output", n, found) == Status.OK
+                assert found.tobytes() == expected.tobytes()
+    assert len(ranges) == 1 + 2 * 3 and not (np.array(ranges) % 256).any()
+
+
 @pytest.mark.parametrize(
     ("register", "status"),
     [
@@ -177,6 +180,8 @@ def test_a_wrong_window_or_tensor_is_refused(soc):
         assert soc.call("mxu_load", soc.model) == Status.BAD_WINDOW
         assert soc.call("mxu_start", soc.model) == Status.BAD_WINDOW
         assert soc.move("mxu_set_input", 1, np.zeros(3, "f")) == Status.BAD_WINDOW
+    soc.device.address, soc.device.pages, soc.device.window = BASE, PAGES, soc.device.window + 1
+    assert soc.call("mxu_load", soc.model) == Status.BAD_WINDOW
     assert (soc.memory == NOISE).all()
 
 
@@ -218,26 +223,40 @@ def test_embed_refuses(arguments, cause, tmp_path, monkeypatch, capsys):
     assert not list(tmp_path.glob("*.h"))
 
 
-@pytest.mark.parametrize(("dtype", "lowest"), [("int8", -128), ("uint8", 0)])
-def test_an_input_of_bytes_takes_just_what_they_hold(dtype, lowest, folder, tmp_path, monkeypatch):
-    for name in "mxu_core.h", "mxu_registers.h", "mxu_driver.h", "mxu_driver.c":
-        shutil.copy(folder / name, tmp_path)
+SHAPES = """
+#include "shapes.h"
+
+// Each is a macro, so it can size an array.
+typedef uint8_t image[SHAPES_MODEL_INPUT_0_SIZE_0][SHAPES_MODEL_INPUT_0_SIZE_1]
+                     [SHAPES_MODEL_INPUT_0_SIZE_2];
+typedef char agree[sizeof(image) == 24 && SHAPES_MODEL_OUTPUT_0_ELEMENTS == 24 ? 1 : -1];
+typedef char window[SHAPES_MODEL_PAGES * MXU_PAGE_BYTES];
+
+// The inputs, and then the outputs.
+static const struct mxu_tensor *tensor(uint32_t n) {
+  const uint32_t inputs = shapes_model.input_count;
+  return n < inputs ? &shapes_model.inputs[n] : &shapes_model.outputs[n - inputs];
+}
+uint32_t format(uint32_t n) { return tensor(n)->format; }
+uint32_t rank(uint32_t n) { return tensor(n)->rank; }
+uint32_t size(uint32_t n, uint32_t axis) { return tensor(n)->shape[axis]; }
+"""
+
+
+@pytest.mark.parametrize(("dtype", "format"), [("int8", 2), ("uint8", 3)])
+def test_the_header_keeps_each_shape_and_format(dtype, format, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    model = model_of([node("Cast", "x", to=1)], [declared("x", dtype, [3])])
-    written(tmp_path, model, "classifier.onnx")
-    assert main(["compile", "classifier.onnx", "-o", "classifier.mxu"]) == 0
-    assert main(["embed", "classifier.mxu", "-o", "classifier.h"]) == 0
-    c = built(tmp_path, '#include "classifier.h"')
-    c.the_model.restype, window = ctypes.c_void_p, np.zeros(PAGES * PAGE_BYTES, dtype)
-    device = CDevice(READ(lambda *_: 0), WRITE(), PAUSE(), None, window.ctypes.data, BASE, PAGES)
-
-    def set_input(*values):
-        index, count = ctypes.c_size_t(0), ctypes.c_size_t(len(values))
-        model, numbers = ctypes.c_void_p(c.the_model()), np.float32(values).ctypes
-        return c.mxu_set_input(ctypes.byref(device), model, index, numbers, count)
-
-    values = [lowest + 1, lowest + 255, 7]
-    assert set_input(*values) == Status.OK
-    assert np.trim_zeros(window).tolist() == values
-    for unheld in lowest - 1, lowest + 256, 0.5, np.nan:
-        assert set_input(lowest, 0, unheld) == Status.BAD_TENSOR
+    nodes = [
+        node("Cast", "x", "wide", to=1),
+        node("Mul", "wide,gain", "scaled"),
+        node("Transpose", "scaled", "y", perm=[2, 0, 1]),
+        node("ReduceSum", "scaled", "total", keepdims=0),
+    ]
+    inputs = [declared("x", dtype, [2, 3, 4]), declared("gain", shape=[])]
+    written(tmp_path, model_of(nodes, inputs, [declared("y"), declared("total")]), "shapes.onnx")
+    assert main(["compile", "shapes.onnx", "-o", "shapes.mxu"]) == 0
+    assert main(["embed", "shapes.mxu", "-o", "shapes.h"]) == 0
+    c = library(tmp_path, SHAPES)
+    shapes = [[c.size(n, axis) for axis in range(c.rank(n))] for n in range(4)]
+    assert shapes == [[2, 3, 4], [], [4, 2, 3], []]
+    assert [c.format(n) for n in range(4)] == [format, 0, 0, 0]

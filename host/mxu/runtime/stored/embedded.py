@@ -5,15 +5,17 @@ window's base to every address. So with the code placed after them, nothing is l
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 from mxu.compiler.program import Argument, aligned
 from mxu.compiler.stages import DeviceStage, Executable
 from mxu.compiler.tables import Tables
 from mxu.ir.arithmetic import subtract
+from mxu.ir.layout import length
 from mxu.ir.loops import Position, slice_at
-from mxu.runtime.interface import listed
+from mxu.runtime.interface import Shape, listed
 from mxu.runtime.specialization import Graph, Specialization
 from mxu.spec.config import Config
 from mxu.spec.isa.encoding import version_needed
@@ -21,11 +23,19 @@ from mxu.spec.isa.registers import PAGE_BYTES, config_values
 from mxu.spec.memory import Memory
 from mxu.support.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 """`MXU_MODEL_FORMAT` in mxu_driver.h."""
 MAX_BYTES = 64 << 20
 """Of weights and code. A C compiler needs many times as much memory."""
 _BYTES_PER_LINE = 24
+
+
+class _Tensor(NamedTuple):
+    name: str
+    shape: Shape
+    """As the model has it. The program's own `argument` may be flat."""
+    offset: int
+    argument: Argument
 
 
 def standalone(source: Specialization, config: Config, memory: Memory) -> Executable:
@@ -54,13 +64,14 @@ def as_c_header(source: Specialization, executable: Executable, name: str) -> It
         starts[len(program.weights) + 1 :], program.inputs + program.outputs, strict=True
     )
     places = dict(zip(stage.inputs + stage.outputs, arguments, strict=True))
-    slots = {
-        "inputs": [(port.name, slot) for slot, port in enumerate(interface.inputs)],
-        "outputs": [
-            (port.name, view.slot)
-            for port, view in zip(interface.outputs, executable.outputs, strict=False)
-        ],
-    }
+    inputs = [
+        _Tensor(port, shape, *places[slot])
+        for slot, (port, shape) in enumerate(source.shapes.items())
+    ]
+    outputs = [
+        _Tensor(port.name, tuple(map(length, view.axes)), *places[view.slot])
+        for port, view in zip(interface.outputs, executable.outputs, strict=False)
+    ]
     fields = {
         "version": version_needed(program.code),
         "config": f"{{{', '.join(map(str, config_values(program.config).values()))}}}",
@@ -82,13 +93,13 @@ def as_c_header(source: Specialization, executable: Executable, name: str) -> It
         yield '#include "mxu_driver.h"\n'
         yield f"#if MXU_MODEL_FORMAT != {FORMAT}"
         yield '#error "this model and mxu_driver.h come from different releases of mxu"\n#endif\n'
-        for kind, ports in slots.items():
-            tensors = (_tensor(port, *places[slot]) for port, slot in ports)
-            yield from _array(f"struct mxu_tensor {name}_{kind}", tensors)
+        yield f"#define {name.upper()}_PAGES {pages}u\n"
+        yield from _described(f"{name}_input", inputs)
+        yield from _described(f"{name}_output", outputs)
         blocks = (x.words.astype("<u2").tobytes() for x in program.weights)
         weights = b"".join(x.ljust(2 * aligned(len(x) // 2), b"\0") for x in blocks)
-        yield from _array(f"uint8_t {name}_constants", _numbers(weights or b"\0"))
-        yield from _array(f"uint8_t {name}_code", _numbers(program.code))
+        yield from _array(f"MXU_WORD_ALIGNED uint8_t {name}_constants", _numbers(weights or b"\0"))
+        yield from _array(f"MXU_WORD_ALIGNED uint8_t {name}_code", _numbers(program.code))
         yield f"static const struct mxu_model {name} = {{"
         yield from (f"  .{field} = {value}," for field, value in fields.items())
         yield "};\n\n#endif"
@@ -121,14 +132,27 @@ def _only_stage(source: Specialization, executable: Executable) -> DeviceStage:
     return stage
 
 
-def _tensor(name: str, offset: int, argument: Argument) -> str:
+def _described(kind: str, tensors: Sequence[_Tensor]) -> Iterator[str]:
+    """Each one's sizes as macros, to declare buffers with, and then the driver's table of them."""
+    rows = []
+    for n, (name, shape, offset, argument) in enumerate(tensors):
+        macro, sizes = f"{kind}_{n}".upper(), f"{kind}_{n}_shape" if shape else "NULL"
+        yield f"#define {macro}_ELEMENTS {math.prod(shape)}u"
+        yield from (f"#define {macro}_SIZE_{axis} {size}u" for axis, size in enumerate(shape))
+        if shape:
+            yield f"static const uint32_t {sizes}[] = {{{', '.join(map(str, shape))}}};"
+        number = f"MXU_{argument.dtype.name.upper()}"
+        fields = _string(name), f"{offset}u", f"{macro}_ELEMENTS", number, str(len(shape)), sizes
+        rows.append(f"{{{', '.join(fields)}}},")
+    yield from _array(f"struct mxu_tensor {kind}s", rows)
+
+
+def _string(text: str) -> str:
     plain = "".join(
         chr(byte) if bytes([byte]).isalnum() or byte in b" _./:-" else f"\\{byte:03o}"
-        for byte in name.encode(errors="replace")
+        for byte in text.encode(errors="replace")
     )
-    number = f"MXU_{argument.dtype.name.upper()}"
-    fields = f'"{plain}", {offset}u, {math.prod(argument.shape)}u, {number}'
-    return f"{{{fields}}},  // {list(argument.shape)}"
+    return f'"{plain}"'
 
 
 def _numbers(data: bytes) -> Iterator[str]:
