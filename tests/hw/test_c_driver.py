@@ -140,7 +140,8 @@ def test_the_hooks_suffice_when_the_processor_sees_only_its_cache(soc, folder):
     with mxu.open("model", SMALL) as device:
         model = mxu.load(folder / "classifier.mxu", device)
         for _ in range(2):
-            x, bias = to_bf16(rng.standard_normal((3, 8))), rng.standard_normal(3, np.float32)
+            x = rng.standard_normal((3, 8)).astype(BFLOAT16)
+            bias = rng.standard_normal(3, np.float32)
             assert soc.move("mxu_set_input_bf16", 0, x) == Status.OK
             assert soc.move("mxu_set_input", 1, bias) == Status.OK
             assert soc.call("mxu_start", soc.model) == soc.call("mxu_wait", 1000) == Status.OK
