@@ -230,7 +230,7 @@ lock:
 	printf '%s\n' hatchling editables | $(COMPILE) - --extra dev -o requirements.lock
 	$(COMPILE) --extra jax --extra onnx --extra plot --extra examples -c requirements.lock \
 		-o requirements-frameworks.lock
-	$(COMPILE) --extra ddr3 -c requirements.lock -c requirements-frameworks.lock \
+	$(COMPILE) --extra ddr3 --extra soc -c requirements.lock -c requirements-frameworks.lock \
 		-o requirements-ddr3.lock
 	$(COMPILE) --extra docs -c requirements.lock -c requirements-frameworks.lock \
 		-c requirements-ddr3.lock -o requirements-docs.lock
