@@ -21,7 +21,7 @@ from simulated_soc import HERE, SimulatedSoc, missing
 import mxu
 
 CONFIG = mxu.Config(2, 2)
-IMAGES, SIDE, HIDDEN, CLASSES = 3, 8, 16, 10
+IMAGES, SIDE, HIDDEN, CLASSES = 3, 8, 40, 10  # A model a little larger than the L2 cache
 
 
 def mxu_command(*arguments):

@@ -41,7 +41,10 @@ class _Docstrings(Library):
     def instance(self, block: Block) -> Instance:
         if block.module_name not in self.found:
             self.found[block.module_name] = inspect.getdoc(type(block)) or ""
-            m, build = Module(), self._natives.get(type(block), type(block).build)
-            build(block.copy(), m)
+            m = Module()
+            if native := self._natives.get(type(block)):
+                native(block.copy(), m)
+            else:
+                block.copy().build(m)
             Fragment.get(m, self)
         return Instance(block.module_name)
