@@ -14,11 +14,11 @@ from pathlib import Path
 
 import numpy as np
 
-from mxu import Config
-from mxu.files import check_apart, check_writable, file_of, writing
-from mxu.spec.operands import Operands, prepare
+from mxu import Config, InputError
+from mxu.files import check_apart, check_writable, file_of, load_matrix, writing
+from mxu.spec.operands import prepare
 from mxu_cli import options
-from mxu_sim.explain.page import page
+from mxu_sim.explain.page import Source, page
 from mxu_sim.explain.trace import LARGEST_ARRAY, check_shape, record
 
 _SIDE = 4
@@ -37,11 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     check_writable(args.output)
-    if (operands := options.own_matrices(args)) is None:
-        operands, source = _example(args.rows or _SIDE, args.cols or _SIDE), "an example"
-    else:
-        check_apart([args.output], [file_of(args.a), file_of(args.w)])
-        source = f"{Path(args.a).name} and {Path(args.w).name}"
+    source = _source(args)
+    operands = prepare(source.a, source.w, None, "float32")
     check_shape(operands.shape)
     m, k, n = operands.shape
     config = Config(args.rows or min(k, _SIDE), args.cols or min(n, _SIDE), args.arithmetic)
@@ -53,8 +50,19 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _example(rows: int, cols: int) -> Operands:
+def _source(args: argparse.Namespace) -> Source:
+    """The matrices before they are rounded, so that the page can say which values were."""
+    if args.a is None and args.w is None:
+        return _example(args.rows or _SIDE, args.cols or _SIDE)
+    if args.a is None or args.w is None:
+        raise InputError("A and W go together; give both or neither")
+    a, w = load_matrix(args.a), load_matrix(args.w)
+    check_apart([args.output], [file_of(args.a), file_of(args.w)])
+    return Source(f"{Path(args.a).name} and {Path(args.w).name}", a, w)
+
+
+def _example(rows: int, cols: int) -> Source:
     """Two tiles side by side, of numbers that can be multiplied in the head."""
     random = np.random.default_rng(1)
     a, w = (random.choice(_EXAMPLE_VALUES, shape) for shape in [(rows + 2, rows), (rows, 2 * cols)])
-    return prepare(a, w, None, "float32")
+    return Source("an example", a, w)

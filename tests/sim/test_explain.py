@@ -1,74 +1,40 @@
-"""`mxu explain`: its trace against plain arithmetic, and its page in a real browser."""
+"""`mxu explain`: its trace against plain arithmetic, its story, and the command."""
 
-import os
-import shutil
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
 from mxu import Config
 from mxu.spec.operands import prepare
 from mxu_hw.arithmetic.formats import Bf16, Factor
-from mxu_sim.explain.page import describe, page
+from mxu_sim.explain.page import Source, describe
+from mxu_sim.explain.story import chapters
+from mxu_sim.explain.terms import TERMS
 from mxu_sim.explain.trace import record
 from tests.support.commands import command
+from tests.support.explain_page import plain_tiles, recorded
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
-
-# Every sum of their products is exact. Three rows of two PEs take them in four ragged tiles.
-A = np.array([[1, -2, 0.5, 3], [0, 8, 1.5, -1]])
-W = np.array([[2, 3, -1], [0.25, -4, 5], [6, 0, 7], [-3, 1, 0.75]])
-HOSTILE = "</script><script>document.title = 'ran'</script> $js <b>&"
-OFFLINE = (
-    "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync"
-)
+each_arithmetic = pytest.mark.parametrize("arithmetic", ["fused", "ieee"])
 
 
-@pytest.fixture(scope="module", params=["fused", "ieee"])
-def trace(request):
-    return record(prepare(A, W, None, "float32"), Config(3, 2, request.param))
+def described(a, w, config):
+    return describe(record(prepare(a, w, None, "float32"), config), Source("", a, w))
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE.split())
-
-
-@pytest.fixture
-def tab(browser, trace, tmp_path):
-    """The page, which may raise no error and ask for no other file."""
-    (tmp_path / "page.html").write_text(page(trace, HOSTILE), "utf-8")
-    tab, trouble = browser.new_page(), []
-    tab.goto("about:blank")
-    for event in "pageerror", "console", "request":
-        tab.on(event, lambda what: trouble.append(getattr(what, "url", what)))
-    tab.goto((tmp_path / "page.html").as_uri())
-    yield tab
-    tab.close()
-    assert trouble == [(tmp_path / "page.html").as_uri()]
-
-
-def padded_tiles():
-    a, w = np.pad(A, ((0, 0), (0, 2))), np.pad(W, ((0, 2), (0, 1)))
-    return [(a[:, k : k + 3], w[k : k + 3, n : n + 2]) for n in (0, 2) for k in (0, 3)]
-
-
-def test_every_pe_holds_what_arithmetic_says(trace):
+@each_arithmetic
+def test_every_pe_holds_what_arithmetic_says(arithmetic):
     def exponent(x):
         return np.floor(np.log2(np.abs(x), where=x != 0, out=np.full(x.shape, -np.inf)))
 
-    grids = describe(trace)["grids"]
+    grids = describe(*recorded("plain", arithmetic))["grids"]
     assert [x["kind"] for x in grids] in (["scale", "sum"], ["ieee"])
     for grid in grids:
         work = np.array([pe["work"] for pe in grid["pes"]])
         work = np.where(work == "none", "-inf", work).astype(float).reshape(3, 2, 4, 2, 3)
-        for tile, (a, w) in enumerate(padded_tiles()):
+        for tile, (a, w) in enumerate(plain_tiles()):
             a, w = np.broadcast_arrays(a.T[:, None, :], w[:, :, None])  # By row, column and M.
             if grid["kind"] == "scale":
                 wanted = exponent(a), exponent(w), np.maximum.accumulate(exponent(a) + exponent(w))
@@ -78,82 +44,49 @@ def test_every_pe_holds_what_arithmetic_says(trace):
 
 
 def test_infinities_and_nan_are_shown_as_such():
-    operands = prepare([[np.inf, 1], [np.inf, -np.inf], [1, np.nan]], [[-1], [-2]], None, "float32")
-    shown = describe(record(operands, Config(2, 1)))
+    shown = described([[np.inf, 1], [np.inf, -np.inf], [1, np.nan]], [[-1], [-2]], Config(2, 1))
+    assert shown["rounded"] == {"a": {}, "w": {}, "y": {}}
     assert shown["y"] == [["-inf"], ["nan"], ["nan"]]
     assert shown["grids"][1]["pes"][1]["work"] == [
         [["1", "-2", "-inf"], ["-inf", "-2", "nan"], ["nan", "-2", "nan"]]
     ]
 
 
-def test_the_page_plays_the_product(tab, trace):
-    """Whatever is on the screen, cycle by cycle, as the buttons move it on."""
-    shown = tab.evaluate(
-        """() => Array.from({length: trace.cycles}, () => {
-            const chips = [...document.querySelectorAll(".chip")];
-            const texts = chips.map((x) => [x.dataset.name, x.querySelector("text").textContent]);
-            const y = [...document.querySelectorAll("#y td")].map((x) => x.textContent);
-            document.getElementById("step").click();
-            return {...Object.fromEntries(texts), y};
-        })"""
-    )
-
-    def seen(name):
-        return [float(frame[name]) for frame in shown if frame[name]]
-
-    def when(name):
-        return [cycle for cycle, frame in enumerate(shown) if frame[name]]
-
-    kind, tiles = {"fused": "sum"}.get(trace.config.arithmetic, "ieee"), padded_tiles()
-    assert seen(f"activation {kind} 2 1") == [x for a, _ in tiles for x in a[:, 2]]
-    assert seen(f"queue {kind} 2 0") == seen(f"activation {kind} 2 0")
-    assert seen(f"south {kind} 1 0") == [x for a, w in tiles for x in a[:, :2] @ w[:2, 0]]
-    assert seen("result 1") == [x for a, w in tiles for x in a @ w[:, 1]]
-    assert when("result 1") == [cycle + 1 for cycle in when("result 0")]
-    second_tile = when("result 0")[len(A)]  # It completes Y[0, 0].
-    assert shown[second_tile]["y"][0] and not shown[second_tile - 1]["y"][0]
-    for name in "weight", "shadow":
-        assert list(dict.fromkeys(seen(f"{name} {kind} 0 0"))) == [2, -3, -1, 0.75]
-    assert not any(shown[0]["y"]) and [*map(float, shown[-1]["y"])] == (A @ W).ravel().tolist()
-    assert HOSTILE in tab.inner_text("#subject") and tab.title() != "ran"
+def test_every_rounding_is_named():
+    a, w = np.array([[2**60 + 1, 0], [1, 1], [2**62, 0]]), np.array([2.0**66, 0.1], np.float32)
+    assert described(a, w, Config(2, 1))["rounded"] == {
+        "a": {"0,0": "Rounded to bf16 from 1152921504606846977."},
+        "w": {"1,0": "Rounded to bf16 from 0.1."},
+        "y": {
+            "1,0": "Rounded: about 0.1 from the exact sum.",
+            "2,0": "A product or a sum was too large for fp32.",
+        },
+    }
 
 
-def test_keys_chapters_and_a_pes_bits(tab, trace):
-    def cycle():
-        return int(tab.input_value("#time"))
-
-    for key, wanted in ("ArrowLeft", 0), ("ArrowRight", 1), ("ArrowRight", 2), ("Home", 0):
-        tab.keyboard.press(key)
-        assert cycle() == wanted
-    tab.keyboard.press(" ")
-    expect(tab.locator("#time")).not_to_have_value("0")
-    expect(tab.locator("#play")).to_have_text("Pause")
-    tab.keyboard.press("End")
-    expect(tab.locator("#chapter-title")).to_have_text("Done.")
-
-    def fields(name):
-        return tab.locator(f".signal[data-name={name}] .field").all_inner_texts()
-
-    tab.get_by_role("button", name="Swap").click()
-    assert tab.locator(".swapped[data-name$=' 0 0']").last.text_content().startswith("-3")
-    tab.click("#step")
-    tab.locator("[aria-label$='row 0, column 1']").last.click(position={"x": 5, "y": 48})
-    assert "row 0, column 1" in tab.inner_text("#pe-title")
-    # A[0, 3] = 3 has just brought W[3, 1] = 1 to this PE.
-    assert fields("activation")[1:] == [
-        "0\nsign",
-        "10000000\nexponent 128",
-        "11000000\nsignificand 192",
-    ]
-    assert fields("weight")[2:] == ["01111111\nexponent 127", "10000000\nsignificand 128"]
+@each_arithmetic
+@pytest.mark.parametrize("name", ["plain", "awkward"])
+def test_a_chapter_defines_each_term_before_another_uses_it(name, arithmetic):
+    trace, _ = recorded(name, arithmetic)
+    defined = set()
+    for chapter in chapters(trace):
+        assert 0 <= chapter.cycle < trace.cycles
+        for term in TERMS:
+            if re.search(rf"\*{term}s?\*", chapter.text):
+                defined.add(term)
+            elif re.search(rf"\b{term}s?\b", chapter.text, re.IGNORECASE):
+                assert term in defined, chapter.title
+    assert defined >= {"PE", "wave", "partial sum", "bf16", "fp32", "skew", "padding"}
+    assert ("scale" in defined) == (arithmetic == "fused")
 
 
 def test_the_command_takes_the_users_matrices():
-    Path("a.csv").write_text("1,2\n")
+    Path("a.csv").write_text("1,2.001\n")
     Path("my w.csv").write_text("3\n4\n")
     status, out, _ = command("explain --a a.csv --w 'my w.csv'")
     assert status == 0 and "1x2x1 on 2x1 fused" in out
-    assert '"y":[["11"]]' in Path("explain.html").read_text("utf-8")
+    text = Path("explain.html").read_text("utf-8")
+    assert '"y":[["11"]]' in text and "Rounded to bf16 from 2.001." in text
 
 
 def test_a_broken_array_gives_no_page(monkeypatch):

@@ -1,92 +1,143 @@
 """What the page says: a chapter for each idea, and a line for each event of a cycle."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from mxu_sim.explain.trace import Trace
 
 TITLES = {
-    "scale": "Wave 1: find each column's largest exponent",
-    "sum": "Wave 2: multiply, align to that scale, add",
+    "scale": "Wave 1: exponents only",
+    "sum": "Wave 2: multiply and add",
     "ieee": "Multiply, add and round in every PE",
 }
+_MOST_NAMED = 4  # Of the results that leave in one cycle.
 
 
 class Chapter(NamedTuple):
+    """It is about the PE in `row` and `col` of the grid of this `kind`.
+
+    In `text`, stars surround a term in the sentence that defines it.
+    """
+
     cycle: int
     title: str
     text: str
+    kind: str
+    row: int = 0
+    col: int = 0
 
 
-def chapters(trace: Trace, delays: Mapping[str, int], depth: int, cycles: int) -> list[Chapter]:
-    """`delays` are the cycles from the array's port to each grid's first PE.
+def chapters(trace: Trace) -> list[Chapter]:
+    """In the order of their cycles. No chapter uses a term that a later one defines."""
+    return sorted(_chapters(trace), key=lambda chapter: chapter.cycle)
 
-    `depth` is the cycles that the first multiplying PE then takes.
-    """
-    start, fused = trace.tiles[0].swap, "scale" in delays
-    multiplying = delays["sum" if fused else "ieee"]
-    found = [
-        Chapter(
-            0,
-            "Load",
-            "A tile of W enters, one row a cycle, and waits as the shadow weights. Each weight is "
-            "bound for one processing element (PE), where it will stay while all of A goes by.",
-        ),
-        Chapter(
-            start,
-            "Skew",
-            "A enters, one row a cycle. Delay lines hold back each row of PEs a little longer than "
-            "the one above, so a row of A crosses the grid as a diagonal wave. Follow its colour.",
-        ),
-        Chapter(
-            start + multiplying,
-            "Multiply",
-            "The first activation brings the order to take the new weight. The PE multiplies the "
-            "two and passes the activation to the right, so one value from memory serves a whole "
-            "row of PEs." + " This second wave carries whole numbers, not just exponents." * fused,
-        ),
-        Chapter(
-            start + multiplying + depth,
-            "Add",
-            "A product takes a few cycles to make; the dots are those on their way. The PE then "
-            "adds it to the sum from above, which has the same colour, and passes that down. "
-            + (
-                "Both are at the scale that the first wave found, so this is a plain integer "
-                "addition, and takes one cycle."
-                if fused
-                else "That is a whole fp32 addition, which takes several cycles. The next row of "
-                "PEs must wait as long, which is why the wave is so steep."
-            ),
-        ),
-        Chapter(
-            start + trace.latency,
-            "Results",
-            "Sums leave at the foot, each column a cycle after its neighbour. "
-            + "Each was normalised and rounded to fp32 just once, on its way out. " * fused
-            + "The fp32 accumulators add up the tiles along K. " * any(x.k for x in trace.tiles),
-        ),
-        Chapter(
-            cycles - 1,
-            "Done",
-            "Y is complete. Filling and draining took the same cycles as they would for matrices "
-            "of any size, so on large ones every PE works in nearly every cycle.",
-        ),
-    ]
+
+def _chapters(trace: Trace) -> Iterator[Chapter]:
+    probes = {(x.kind, x.row, x.col): x for x in trace.samples}
+    (_, k, n), rows, cols = trace.shape, trace.config.rows, trace.config.cols
+    fused = trace.config.arithmetic == "fused"
+    first, last = ("scale", "sum") if fused else ("ieee", "ieee")
+
+    def arrival(kind: str, row: int = 0, col: int = 0, tile: int = 0) -> int:
+        """The cycle in which a PE has the first row of A."""
+        return trace.tiles[tile].swap + trace.delay(probes[kind, row, col])
+
+    def departure(kind: str, row: int = 0) -> int:
+        return arrival(kind, row) + probes[kind, row, 0].depth
+
+    text = (
+        "Each box is a processing element, or *PE*. It holds one number of W, its *weight*, while "
+        "the numbers of A, the *activations*, flow through. Everything moves one step at each tick "
+        "of the clock, a *cycle*, as at a heartbeat: hence *systolic*. "
+        "Press Play, or choose a PE to look inside."
+    )
+    yield Chapter(0, "Start", text, first)
+
+    text = (
+        "W is cut into *tiles* as large as the grid. The first enters now, a row in each cycle, "
+        "and waits above the columns until the PEs need it. A and W are in *bf16*, a 16-bit "
+        "floating-point format that keeps two or three decimal digits."
+    )
+    yield Chapter(min(1, rows - 1), "Load", text, first)
+
+    text = (
+        "A enters from the left, a row in each cycle. Each row keeps its colour and its numbered "
+        "dot. Lower rows of PEs get their activations later, and this delay is the *skew*. So a "
+        "row of A crosses the grid as a diagonal front, a *wave*."
+    )
+    yield Chapter(arrival(first), "Skew", text, first)
+
+    number = "A number is stored as a *significand* times 2 to an *exponent*: 6 is 1.5 × 2². "
+    pipeline = "The work takes several cycles, in a *pipeline*: the dots are the rows inside it."
     if fused:
         text = (
-            "The first wave carries only exponents. Each PE adds its two, and passes down the "
-            "larger of that and what came from above. What reaches the foot is the column's scale."
+            f"{number}Wave 1 carries only the exponents. Each PE adds its two, and passes down the "
+            "largest total so far. What reaches the foot is the *scale*, which tells wave 2 how "
+            "large its products get."
         )
-        found.append(Chapter(start + delays["scale"], "Scale", text))
+        yield Chapter(departure(first), "Scale", text, first)
+        text = (
+            "Wave 2 brings the same rows again, now with all their digits. A PE multiplies each "
+            "activation by its weight and passes it to the right, so one read from memory serves "
+            f"a whole row of PEs. {pipeline}"
+        )
+    else:
+        text = (
+            f"{number}A PE multiplies the significands and adds the exponents. It passes the "
+            f"activation to the right, so one read from memory serves a row of PEs. {pipeline}"
+        )
+    yield Chapter(arrival(last) + 1, "Multiply", text, last)
+
+    row = min(1, rows - 1)
+    text = (
+        "A PE adds its product to the *partial sum* from above, the total so far for the same row "
+        "of A, and passes that down. "
+    )
+    if fused:
+        text += (
+            "Both are counted in one tiny *unit*, which the scale sets. So this is an addition of "
+            "integers, and takes a single cycle."
+        )
+    else:
+        text += (
+            "It adds in *fp32*, the usual 32-bit floating-point format, which takes several "
+            "cycles. The PE below must wait as long, and that is why the skew is so large."
+        )
+    yield Chapter(departure(last, row), "Add", text, last, row)
+
     if len(trace.tiles) > 1:
         text = (
-            "The next tile was loaded while the first was in use. The order to swap travels with "
-            "the wave, so each PE changes its weight between two activations, and the array never "
-            "drains."
+            "The next tile was loaded while the first was in use. The order to change weights, the "
+            "*swap*, travels with the first row of A. So each PE takes its new weight just in "
+            "time, and the grid need not empty between tiles. Watch the ring move."
         )
-        found.append(Chapter(trace.tiles[1].swap + multiplying, "Swap", text))
-    return sorted(found, key=lambda chapter: chapter.cycle)
+        yield Chapter(arrival(last, tile=1) + 1, "Swap", text, last, 0, min(1, cols - 1))
+
+    for index, tile in enumerate(trace.tiles):
+        if tile.k + rows > k or tile.n + cols > n:
+            row, col = (k - tile.k, 0) if tile.k + rows > k else (0, n - tile.n)
+            text = (
+                "This tile reaches beyond the edge of W, so zeros fill the rest: the *padding*, "
+                "drawn dashed. A padded row adds 0 to every sum. A padded column works like any "
+                "other, but whatever leaves it is thrown away."
+            )
+            yield Chapter(arrival(last, row, col, index) + 1, "Padding", text, last, row, col)
+            break
+
+    text = "Sums leave at the foot, each column a cycle after its neighbour, and fill in Y. "
+    if fused:
+        text += "Each is rounded once on its way out, to *fp32*, the usual 32-bit floating-point "
+        text += "format. "
+    if k > rows:
+        text += "W has more rows than the grid, so *accumulators* add up the sums of its tiles."
+    yield Chapter(trace.tiles[0].swap + trace.latency, "Results", text.strip(), last, rows - 1)
+
+    text = (
+        "Y is complete. Many PEs stood idle while the grid filled and emptied, but that takes no "
+        "longer for large matrices. On those, every PE multiplies and adds in nearly every cycle."
+    )
+    yield Chapter(trace.cycles - 1, "Done", text, last, rows - 1)
 
 
 def events(trace: Trace) -> dict[int, list[str]]:
@@ -98,9 +149,11 @@ def events(trace: Trace) -> dict[int, list[str]]:
         for row in range(rows):
             lines[tile.load + row].append(f"Row {row} of tile {number} is loaded.")
         for row in range(m):
-            lines[tile.swap + row].append(f"Row {row} of A enters, for tile {number}.")
+            lines[tile.swap + row].append(f"Row {row} of A sets out, for tile {number}.")
             for col in range(min(cols, n - tile.n)):
                 leaving[tile.swap + trace.latency + row + col].append(f"Y[{row},{tile.n + col}]")
     for cycle, names in leaving.items():
-        lines[cycle].append(f"{'Out, in part' if k > rows else 'Out'}: {', '.join(names)}.")
+        if len(names) > _MOST_NAMED:
+            names[_MOST_NAMED - 1 :] = [f"and {len(names) - _MOST_NAMED + 1} more"]
+        lines[cycle].append(f"{'Leaving, in part' if k > rows else 'Leaving'}: {', '.join(names)}.")
     return lines

@@ -52,6 +52,15 @@ class Trace:
     sums: Floats
     y: Floats
 
+    @property
+    def cycles(self) -> int:
+        return len(next(iter(self.samples.values())))
+
+    def delay(self, probe: Probe) -> int:
+        """Cycles from the array's port to a PE, as the first swap shows them."""
+        swaps = [sample["swap"] for sample in self.samples[probe]]
+        return swaps.index(1) - self.tiles[0].swap
+
 
 def check_shape(shape: tuple[int, int, int]) -> None:
     if not 1 <= min(shape) <= max(shape) <= LONGEST_SIDE:
