@@ -60,7 +60,6 @@ def visit(tmp_path_factory):
 
     with chromium() as browser:
         tab = browser.new_page(reduced_motion="reduce")
-        tab.clock.install(time=0)
         tab.on("request", lambda request: asked.append(request.url))
         for event in "pageerror", "console":
             tab.on(event, lambda what: errors.append(what))
@@ -222,10 +221,15 @@ def test_every_row_has_its_own_colour_and_its_number(visit):
 
 def test_playing_waits_at_each_chapter(visit):
     tab = visit("default", screen="phone")
+    tab.evaluate("""() => {  // Timers fire only when the test lets them.
+        const due = [];
+        window.setTimeout = (action) => due.push(action);
+        window.waitLong = () => { while (due.length) due.shift()(); };
+    }""")
     stops = []
     for _ in range(8):
         tab.keyboard.press("p")
-        tab.clock.run_for(15_000)
+        tab.evaluate("waitLong()")
         stops.append((tab.inner_text("#captions").partition(".")[0], tab.inner_text("#play")))
     titles = "Load", "Skew", "Scale", "Multiply", "Add", "Swap", "Results"
     assert stops == [*((title, "Continue") for title in titles), ("Done", "Play")]
@@ -233,7 +237,7 @@ def test_playing_waits_at_each_chapter(visit):
     tab.keyboard.press("Home")
     tab.select_option("#pace", "fast")
     tab.click("#play")
-    tab.clock.run_for(15_000)
+    tab.evaluate("waitLong()")
     assert cycle(tab) == 39
 
 

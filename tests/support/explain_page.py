@@ -1,6 +1,7 @@
 """Opening the page of `mxu explain` in Chromium, and reading what is on the screen."""
 
 import functools
+import json
 import math
 import os
 import shutil
@@ -79,15 +80,20 @@ def each_cycle(tab, reading):
     """What a JavaScript expression gives in every cycle, as the Step button moves the page on."""
     tab.evaluate("document.getElementById('time').value = 0")
     tab.dispatch_event("#time", "input")
-    return tab.evaluate(
-        """() => Array.from({length: Number(document.getElementById("time").max) + 1}, () => {
+    # As one string, which Playwright carries much faster than objects.
+    frames = tab.evaluate(
+        """(cycles) => JSON.stringify(Array.from({length: cycles}, () => {
             const all = (selector, root = document) => [...root.querySelectorAll(selector)];
-            const text = (selector, root = document) => root.querySelector(selector)?.textContent;
+            const text = (selector, root = document) => (
+                root.querySelector(selector)?.textContent ?? null
+            );
             const seen = READING;
             document.getElementById("step").click();
             return seen;
-        })""".replace("READING", reading)
+        }))""".replace("READING", reading),
+        int(tab.get_attribute("#time", "max")) + 1,
     )
+    return json.loads(frames)
 
 
 CHIPS = """Object.fromEntries(all(".chip").map((x) => [x.dataset.name, text("text", x)]))"""

@@ -4,6 +4,7 @@ const calm = matchMedia("(prefers-reduced-motion: reduce)");
 const SLIDE_MS = 300;
 let picture = null;
 let chipPainters = [];
+const slides = [];
 
 const tileLook = (tile) => (tile % 2 ? "odd" : "even");
 const rowLook = (padded) => (padded ? "padding" : "row");
@@ -29,7 +30,7 @@ function chip(parent, name, [x, y, width = 0, height = CHIP], content) {
     belong(group, row);
     if (stepped && from && !calm.matches) {
       const start = { transform: `translate(${from[0]}px, ${from[1]}px)`, offset: 0 };
-      group.animate([start], { duration: SLIDE_MS, easing: "ease-in-out" });
+      slides.push(group.animate([start], { duration: SLIDE_MS, easing: "ease-in-out" }));
     }
   });
 }
@@ -239,7 +240,7 @@ function drawArray() {
   }
   painters.push((stepped) => {
     if (!picture?.places.some((at) => at.grid === state.grid)) fitPicture();
-    for (const animation of document.getAnimations()) animation.cancel();
+    for (const slide of slides.splice(0)) slide.cancel();
     for (const paint of chipPainters) paint(stepped);
     byId("events").textContent = (trace.events[state.cycle] ?? []).join(" ");
   });
