@@ -80,7 +80,10 @@ class Allocation:
     def address(self) -> int:
         """Raises `ToolError` unless it is `valid`."""
         if not self.valid:
-            raise ToolError("the array was lost when the board was reset; send or compute it again")
+            raise ToolError(
+                "the array was lost when the board was reset, or opened by another program; "
+                "send or compute it again"
+            )
         if self.failure is not None:
             raise InputError(f"the call that was to compute the array failed: {self.failure}")
         if not self._freeing.alive:

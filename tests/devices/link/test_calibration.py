@@ -12,10 +12,12 @@ from mxu.devices.link.calibration import CalibrationFailed, calibrate, ensure_ca
 from mxu.devices.link.status import Status
 from mxu.spec.boards import CONTROL_BASE
 from mxu.spec.ddr3 import DDR3_512MB, Control, State
+from mxu.spec.isa.registers import Register
 from mxu.tools.selftest import ladder
 from tests.support.board_rig import command  # noqa: F401
 from tests.support.ddr3_rig import Ddr3Rig, reference_phy
 from tests.support.memory_rig import Breach
+from tests.support.stand_in import IDENTITY
 
 pytestmark = pytest.mark.simulated
 DATA = bytes(range(100, 164))
@@ -116,12 +118,19 @@ def test_the_initialisation_is_litex_s_own():
 class Greeted(Ddr3Rig):
     """As much of a board as the self-test's first two rungs use."""
 
-    status = Status.SDRAM | Status.DDR3
+    status, identity = Status.SDRAM | Status.DDR3, IDENTITY
+    patience, sent, received = 0, 0, 0
 
     def greet(self):
         pass
 
+    def read_registers(self, address, count):
+        if address == Register.PATIENCE.address:
+            return [self.patience]
+        return super().read_registers(address, count)
+
     def write_registers(self, pairs):
+        self.patience = dict(pairs).get(Register.PATIENCE.address, self.patience)
         super().write_registers(pair for pair in pairs if pair[0] >= CONTROL_BASE)
 
 

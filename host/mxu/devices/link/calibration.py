@@ -6,7 +6,7 @@ of a pattern at address 0, with the controller refreshing the chip meanwhile.
 
 import itertools
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -52,7 +52,7 @@ class Board(Protocol):
     def read(self, address: int, size: int) -> bytes: ...
     def write(self, address: int, data: bytes) -> None: ...
     def read_registers(self, address: int, count: int) -> list[int]: ...
-    def write_registers(self, pairs: Iterable[tuple[int, int]]) -> None: ...
+    def write_registers(self, pairs: Sequence[tuple[int, int]]) -> None: ...
 
 
 class Setting(NamedTuple):
@@ -223,4 +223,4 @@ def _status(board: Board) -> int:
 
 
 def _write(board: Board, writes: Writes) -> None:
-    board.write_registers((CONTROL_BASE + REGISTER_BYTES * at, int(value)) for at, value in writes)
+    board.write_registers([(CONTROL_BASE + REGISTER_BYTES * at, int(x)) for at, x in writes])

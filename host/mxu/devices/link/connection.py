@@ -25,6 +25,9 @@ Report = Callable[[float], None]
 """Is told what share of a transfer is done."""
 
 
+RESET_IN_USE = "was reset while in use, and has lost its memory; check its power, and start again"
+
+
 class WasReset(ToolError):
     """The board has been reset since it was last greeted, or has served another host."""
 
@@ -61,7 +64,7 @@ class Connection(ABC):
     """Bytes on the line so far, but for greetings."""
 
     def __init__(self, channel: Channel, *, patience: float = 1.0) -> None:
-        self._channel, self._patience = channel, patience
+        self.name, self._channel, self._patience = channel.name, channel, patience
         self._in_step = self._reset_reported = self._closed = False
         try:
             self.greet()
@@ -149,7 +152,7 @@ class Connection(ABC):
         if size < _SHOWN_BYTES:
             yield lambda _: None
         else:
-            with counting(f"{doing} {self._channel.name}", size, "B") as advance:
+            with counting(f"{doing} {self.name}", size, "B") as advance:
                 shown = 0
 
                 def report(share: float) -> None:
@@ -162,7 +165,7 @@ class Connection(ABC):
 
     def _check_open(self) -> None:
         if self._closed:
-            raise InputError(f"the connection to {self._channel.name} is closed")
+            raise InputError(f"the connection to {self.name} is closed")
 
     def _check_memory(self, address: int, size: int) -> None:
         _check_natural(address, size)
@@ -187,21 +190,20 @@ class Connection(ABC):
     def _check_version(self, version: int, board: str) -> None:
         if version != protocol.VERSION:
             raise ToolError(
-                f"the {board} on {self._channel.name} speaks link protocol {version}, and this mxu "
+                f"the {board} on {self.name} speaks link protocol {version}, and this mxu "
                 f"speaks {protocol.VERSION}; rebuild its bitstream with this mxu, and program it "
                 "again"
             )
 
     def _was_reset(self, what: str) -> WasReset:
         self._reset_reported = True
-        return WasReset(f"the board on {self._channel.name} {what}")
+        return WasReset(f"the board on {self.name} {what}")
 
     def _misunderstood(self) -> ToolError:
-        name = self._channel.name
-        return ToolError(f"the board on {name} did not understand mxu; rebuild its bitstream")
+        return ToolError(f"the board on {self.name} did not understand mxu; rebuild its bitstream")
 
     def _bus_error(self, command: Command, address: int, size: int) -> ToolError:
-        start = f"the board on {self._channel.name} gave a bus error for"
+        start = f"the board on {self.name} gave a bus error for"
         reading = command in (Command.READ_MEMORY, Command.READ_REGISTERS)
         verb = "reading" if reading else "writing"
         if command in (Command.READ_MEMORY, Command.WRITE_MEMORY):

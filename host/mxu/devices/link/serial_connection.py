@@ -2,7 +2,15 @@
 
 import secrets
 
-from mxu.devices.link.connection import NO_PROGRESS, SILENCE, Channel, Connection, Report, Retry
+from mxu.devices.link.connection import (
+    NO_PROGRESS,
+    RESET_IN_USE,
+    SILENCE,
+    Channel,
+    Connection,
+    Report,
+    Retry,
+)
 from mxu.devices.link.transfers import BusError, Reads, Transmission, Writes
 from mxu.spec import protocol
 from mxu.spec.protocol import MOST_DATA, Command, Greeting, Reply, ReplyCode, Request
@@ -27,7 +35,7 @@ class SerialConnection(Connection):
         # A random address tells our greeting from those of earlier hosts. Since the line keeps
         # its order, whatever follows it is ours too.
         header = Request(Command.GREET, address=secrets.randbits(32)).header(0)
-        channel, name = self._channel, self._channel.name
+        channel, name = self._channel, self.name
         limit = SILENCE * self._patience
         deadline = channel.now() + limit
         retry = Retry(channel.now(), _PROBE_AFTER, self._patience)
@@ -124,14 +132,12 @@ class SerialConnection(Connection):
 
     def _check_outcome(self, reply: Reply) -> None:
         if reply.outcome == ReplyCode.NOT_GREETED:
-            raise self._was_reset(
-                "was reset while in use, and has lost its memory; check its power, and start again"
-            )
+            raise self._was_reset(RESET_IN_USE)
         if reply.outcome >= ReplyCode.MALFORMED:
             raise self._misunderstood()
 
     def _check_alive(self, silent: float, stuck: float) -> None:
-        name = self._channel.name
+        name = self.name
         if silent >= SILENCE * self._patience:
             raise ToolError(
                 f"the board on {name} stopped answering for {SILENCE * self._patience:g} s; "

@@ -13,6 +13,8 @@ DRIVER_BYTES_PER_SECOND = 50e6
 """Of payload over Ethernet. The line carries more, so this is what the Python driver is held to."""
 
 _BITS_PER_BYTE = 10  # With its start and stop bits.
+_PIECE_SECONDS = 0.2
+_LONGEST_PIECE = 2 << 20  # Bytes. Ethernet takes about that long for them at 100 Mbit/s.
 _EXCHANGES_PER_POLL = 2  # The status, and the progress.
 _STATUS_REGISTERS, _START_REGISTERS = 3, 4
 
@@ -49,6 +51,13 @@ class Line:
         frames = ceil_div(size, each or self.most_data)
         replies = ceil_div(frames, self.writes_per_reply)
         return self.exchange(frames * self.request_bytes + size, replies * self.reply_bytes)
+
+    @property
+    def piece_bytes(self) -> int:
+        """So many of a long write go between two looks at the hold. They fill whole replies."""
+        group = self.most_data * self.writes_per_reply
+        wanted = min(_PIECE_SECONDS * self.bytes_per_second, _LONGEST_PIECE)
+        return group * ceil_div(round(wanted), group)
 
     def pause_seconds(self, polls: int) -> float:
         """Before the next poll of a core that has been found busy this many times."""

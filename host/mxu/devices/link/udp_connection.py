@@ -43,7 +43,7 @@ class UdpConnection(Connection):
         self, channel: DatagramChannel, key: Callable[[], tuple[bytes, str]], *, patience: float = 1
     ) -> None:
         self._find_key, self._key = key, b""
-        self._session = self._heir = self._next_write = 0
+        self._session = self._next_session = self._next_write = 0
         self._tag = 1  # Greetings and renewals have 0.
         self._window = WINDOW
         super().__init__(channel, patience=patience)
@@ -68,11 +68,12 @@ class UdpConnection(Connection):
         # Each greeting begins a session, which shuts out any write that is still on its way.
         # After an interruption the board may have heard of it already, so it is kept till then.
         lowest = datagrams.SMALLEST_SESSION
-        self._key, self._heir = key, self._heir or lowest + secrets.randbelow(_WRAP - lowest)
+        self._next_session = self._next_session or lowest + secrets.randbelow(_WRAP - lowest)
+        self._key = key
         greeting, slow, self._next_write = claim(
-            channel, key, self._heir, self._session, self._patience
+            channel, key, self._next_session, self._session, self._patience
         )
-        self._session, self._heir = self._heir, 0
+        self._session, self._next_session = self._next_session, 0
         renewal = request(Command.READ_MEMORY | QUIET, self._session, key)
         channel.repeat(renewal, datagrams.LEASE_SECONDS / _RENEWALS_PER_LEASE)
         self.slow, was_slow = slow, self.slow
@@ -202,7 +203,7 @@ class UdpConnection(Connection):
             raise self._misunderstood()
 
     def _check_alive(self, silent: float, stuck: float) -> None:
-        name = self._channel.name
+        name = self.name
         if silent >= SILENCE * self._patience:
             raise ToolError(
                 f"the board on {name} stopped answering for {SILENCE * self._patience:g} s; "

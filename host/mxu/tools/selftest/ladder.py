@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from mxu.devices.link.calibration import CalibrationFailed, Eye, calibrate
 from mxu.devices.link.connection import Connection
+from mxu.devices.link.hold import Hold
 from mxu.devices.link.status import Status
 from mxu.runtime.device import Device, find_device, open, session_of
 from mxu.spec.config import Config
@@ -99,13 +100,16 @@ def _calibration(name: str) -> Result:
 
     def scan() -> str:
         with _connect(name) as connection:
-            # A dead host's program could write over the pattern.
-            connection.write_registers([(Register.CONTROL.address, Control.ABORT)])
+            # Another host, or a dead one's program, could write over the pattern.
+            hold = Hold(connection, piece_bytes=connection.identity.memory_bytes)
+            hold.take(lambda: hold.write_registers([(Register.CONTROL.address, Control.ABORT)]))
             try:
-                eyes.extend(calibrate(connection))
+                eyes.extend(calibrate(hold))
             except CalibrationFailed as failure:
                 eyes.extend(failure.eyes)
                 raise
+            finally:
+                hold.release()
         widths = " and ".join(str(len(eye.widest)) for eye in eyes)
         return f"calibrated, with eyes {widths} delays wide"
 
