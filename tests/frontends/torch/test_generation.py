@@ -122,3 +122,47 @@ def test_the_hardware_generates_the_models_bits(name, request):
     with mxu.open(*place) as hardware, mxu.open("model", hardware.config) as software:
         assert torch.equal(generated(hardware), generated(software))
         assert hardware.stats.macs == software.stats.macs
+
+
+class Talker(torch.nn.Module):
+    """As in `transformers`, its `generate` calls the model itself, and its encoder directly."""
+
+    def __init__(self):
+        super().__init__()
+        self.encoder, self.decoder = torch.nn.Linear(4, 3), torch.nn.Linear(3, 3)
+
+    def forward(self, x):
+        return self.decoder(x)
+
+    @torch.no_grad()
+    def generate(self, x):
+        return self.forward(self(self.encoder(x)))
+
+
+class Streamer(Talker):
+    @torch.no_grad()
+    def generate(self, x):
+        yield from super().generate(x)
+
+
+@pytest.mark.parametrize("kind", [Talker, Streamer])
+def test_a_compiled_models_generate_runs_on_the_device_and_the_originals_does_not(kind):
+    model, x = kind(), torch.randn(1, 4)
+    expected = [*model.generate(x)]
+    with mxu.open("model", SMALL) as device:
+        compiled = llama.compiled(model, device)
+        with device.overlap():
+            ours = [*compiled.generate(x)]
+        assert device.stats.macs == 4 * 3 + 2 * 3 * 3
+        with pytest.raises(TypeError):
+            [*compiled.generate()]
+        torch.testing.assert_close([*model.generate(x)], expected, atol=0, rtol=0)
+    torch.testing.assert_close(ours, expected, atol=0.02, rtol=0)
+    assert not any("forward" in vars(module) for module in model.modules())
+
+
+def test_a_model_compiled_for_another_backend_is_left_alone():
+    torch.compile(Talker(), backend="mxu")
+    compiled = torch.compile(model := Talker(), backend="eager")
+    assert type(compiled) is torch._dynamo.OptimizedModule
+    assert compiled.generate == model.generate

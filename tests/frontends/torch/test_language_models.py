@@ -3,6 +3,7 @@
 import pytest
 
 import mxu
+from mxu.runtime import compile_cache
 from tests.support.manual import example, run_snippets
 
 pytestmark = pytest.mark.long
@@ -74,6 +75,19 @@ def test_a_padded_batch_and_beams_get_pytorchs_logits(settings):
         model.compile(backend="mxu", fullgraph=True, options={"device": device})
         ours = model.generate(ids, **settings)
         assert device.stats.macs
+    torch.testing.assert_close(ours.logits, theirs.logits, atol=0.1, rtol=0)
+
+
+def test_a_compiled_models_generate_takes_two_programs(monkeypatch):
+    made, make = [], compile_cache.Compiled
+    monkeypatch.setattr(compile_cache, "Compiled", lambda *args: made.append(1) or make(*args))
+    model, ids = tiny_llama(40), torch.tensor([[7, 8, 9, 10]])
+    settings = {"max_new_tokens": 6, "output_logits": True, "return_dict_in_generate": True}
+    theirs = model.generate(ids, eos_token_id=None, **settings)
+    with mxu.open("model") as device:
+        compiled = torch.compile(model, backend="mxu", fullgraph=True, options={"device": device})
+        ours = compiled.generate(ids, eos_token_id=None, **settings)
+        assert device.stats.macs and len(made) == 2
     torch.testing.assert_close(ours.logits, theirs.logits, atol=0.1, rtol=0)
 
 

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from mxu.frontends.torch.generating import compile_generate
 from mxu.frontends.torch.recurrent import trace_recurrent_layers
 from mxu.frontends.torch.scalars import with_floats_as_inputs
 from mxu.frontends.torch.training import Differentiable
@@ -13,6 +14,7 @@ _HARMLESS = re.compile(r"graph_break\(\)|Tensor\.backward\(\)|torch\Woptim\W")
 """Breaks that leave no work out: those around an optimizer's step, and at a backward pass."""
 
 trace_recurrent_layers()
+compile_generate()
 
 
 def backend(
