@@ -9,15 +9,15 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
-from mxu.frontends.torch.attention import REPLACED
+from mxu.frontends.torch.attention import AS_OUR_ATTENTION
 from mxu.frontends.torch.decompositions import decompositions
 from mxu.frontends.torch.gradients import batch_norm
+from mxu.frontends.torch.introspection import ORIGIN_KEYS, target_name
 from mxu.frontends.torch.recurrent import AS_LOOPS
 
-_STAND_INS = {**AS_LOOPS, **REPLACED, torch.nn.functional.batch_norm: batch_norm}
+_STAND_INS = {**AS_LOOPS, **AS_OUR_ATTENTION, torch.nn.functional.batch_norm: batch_norm}
 _FEWEST_REPEATS = 8  # Of a node, on average. Tracing one alone takes about as long as so many.
 _WITHOUT_EFFECT = torch._C._set_grad_enabled, torch._C._log_api_usage_once
-_SOURCE_META = "nn_module_stack", "source_fn_stack", "stack_trace"
 
 
 class Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
@@ -90,17 +90,14 @@ def _variadic(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _copied(piece: Any, sources: Sequence[Any], source: Any, target: Any) -> Any:
-    nodes, meta = (
-        list(piece.graph.nodes),
-        {x: source.meta.get(x) for x in _SOURCE_META if x in source.meta},
-    )
+    nodes = list(piece.graph.nodes)
+    meta = {key: source.meta[key] for key in ORIGIN_KEYS if key in source.meta}
     new = dict(zip(nodes, sources, strict=False))
     for node in nodes[len(sources) : -1]:
         name = node.target
         if node.op == "get_attr":
-            setattr(
-                target, name := f"constant_{len(target.graph.nodes)}", getattr(piece, node.target)
-            )
+            name = f"constant_{len(target.graph.nodes)}"
+            setattr(target, name, getattr(piece, node.target))
         args, kwargs = map_arg((node.args, node.kwargs), new.get)
         new[node] = target.graph.create_node(node.op, name, args, kwargs, "x")
         new[node].meta = {**meta, "val": node.meta.get("val")}
@@ -110,11 +107,9 @@ def _copied(piece: Any, sources: Sequence[Any], source: Any, target: Any) -> Any
 def _only_gives_a_result(node: Any) -> bool:
     """Named tuples would lose their names."""
     result = node.meta.get("example_value")
-    is_value = isinstance(result, torch.Tensor | torch.SymInt | int) or type(result) in (
-        tuple,
-        list,
-    )
-    name = str(getattr(node.target, "__name__", node.target))
+    is_sequence = type(result) in (tuple, list)
+    is_value = is_sequence or isinstance(result, torch.Tensor | torch.SymInt | int)
+    name = target_name(node)
     in_place = name.endswith("_") or name in ("iadd", "imul", "isub", "itruediv")
     return node.op in ("call_function", "call_method") and is_value and not in_place
 

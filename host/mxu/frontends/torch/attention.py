@@ -40,7 +40,7 @@ def _repeated(x: Any, heads: int) -> Any:
     return x.unsqueeze(-3).expand(*batch, groups, heads // groups, length, width).flatten(-4, -3)
 
 
-REPLACED = dict.fromkeys(
+AS_OUR_ATTENTION = dict.fromkeys(
     [
         torch.nn.functional.scaled_dot_product_attention,
         torch.ops.aten.scaled_dot_product_attention.default,

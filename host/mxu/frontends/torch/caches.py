@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from mxu.frontends.torch.introspection import target_name
 from mxu.support.integers import ceil_div
 
 _JOINING = torch.cat, torch.concat, torch.concatenate
@@ -36,7 +37,7 @@ class Caches(NamedTuple):
 
 def caches_in(graph: Any, arguments: Sequence[Any]) -> Caches:
     """A cache is a result that a graph with a softmax also uses, after it has written to it."""
-    names = {_name(node).lower() for node in graph.nodes if node.op.startswith("call")}
+    names = {target_name(node).lower() for node in graph.nodes if node.op.startswith("call")}
     if not any("softmax" in name or "attention" in name for name in names):
         return Caches()
     appended, filled = {}, set()
@@ -51,7 +52,7 @@ def caches_in(graph: Any, arguments: Sequence[Any]) -> Caches:
                 appended[position] = Append(
                     axis % _example(node).ndim, None if is_empty else source
                 )
-        elif _BLANK & {*_name(node).split("_")} and any(_writes(x, node) for x in node.users):
+        elif _BLANK & {*target_name(node).split("_")} and any(_writes(x, node) for x in node.users):
             filled.add(position)
     return Caches(appended, frozenset(filled))
 
@@ -112,10 +113,6 @@ def _example(node: Any) -> Any:
     return getattr(node, "meta", {}).get("example_value")
 
 
-def _name(node: Any) -> str:
-    return str(getattr(node.target, "__name__", node.target))
-
-
 def _writes(user: Any, node: Any) -> bool:
-    in_place = user.target is operator.setitem or _name(user).endswith("_")
+    in_place = user.target is operator.setitem or target_name(user).endswith("_")
     return bool(in_place and user.args and user.args[0] is node)

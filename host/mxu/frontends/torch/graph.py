@@ -15,6 +15,7 @@ from mxu.frontends.torch.randomness import is_random
 from mxu.frontends.torch.specializing import Plan, specialize
 from mxu.frontends.torch.tracing import Computed, Same, Trace, trace
 from mxu.frontends.torch.translate import DEVICE_TYPES, Options, to_numpy, to_torch
+from mxu.frontends.torch.withholding import is_resident
 from mxu.runtime.array import Array, Given
 from mxu.runtime.compile_cache import CompileCache
 from mxu.runtime.compiled import PaddingReaches, padded_to
@@ -139,7 +140,8 @@ class DeviceGraph:
         outputs = compiled([*lengths, *inputs], self._options.get("report"))
         for n in reversed(traced.mutated):
             y = outputs.pop()
-            resident.overwrite(args[n], y if n in plan.resident else np.asarray(y))
+            y = y if n in plan.resident else np.asarray(y)
+            resident.overwrite(args[n], y, in_autograd=not self._constants)
         return [
             self._result(position, y, outputs, args, homes, length)
             for position, y in enumerate(traced.results)
@@ -171,7 +173,7 @@ class DeviceGraph:
         weights, staying = [], []
         for n, x in tensors.items():
             lasts = is_weight(self.sources[n], x)
-            is_there = resident.is_resident(x) or (lasts and resident.array_of(x) is not None)
+            is_there = is_resident(x) or (lasts and resident.array_of(x) is not None)
             is_there = is_there and not (lasts and int8 and self._constants)
             if lasts and self._constants and n not in changed and not is_there and n not in sizes:
                 weights.append(n)
@@ -230,8 +232,6 @@ class DeviceGraph:
 
     def _digest(self, weights: Sequence[Any]) -> str:
         """Of every byte, because a write through `.data` or numpy leaves no other trace."""
-        for x in weights:
-            resident.fetch(x)
         sums = b"".join(checksum(to_numpy(x)) for x in weights)
         owner, digest = tuple(map(id, weights)), checksum(np.frombuffer(sums, np.uint8)).hex()[:24]
         if self._digests.setdefault(owner, digest) != digest:
@@ -254,7 +254,6 @@ def _unwrapped(node: Any, x: Any) -> Any:
     """Dynamo passes a Python float that varies as a tensor, whose `item` the graph takes."""
     x = x.inner if isinstance(x, resident.Gradient) else x
     if node.users and all(user.target == "item" for user in node.users):
-        resident.fetch(x)
         return x.item()
     return x
 
@@ -264,7 +263,6 @@ def _at(length: int, size: Any) -> Any:
 
 
 def _sendable(x: Any, what: str) -> Given:
-    resident.fetch(x)
     if (values := to_numpy(x)).dtype.kind == "i":
         require_fit(values, what)
     return values
@@ -278,7 +276,6 @@ def _require_apart(tensors: Mapping[int, Any], mutated: Collection[int]) -> None
 
 
 def _require_room(places: Any, count: int, size: int) -> None:
-    resident.fetch(places)
     if places.numel() and (first := int(places.max())) + count > size:
         raise InputError(
             f"{first + count:,} items do not fit a cache of {size:,}; make the cache longer"

@@ -14,6 +14,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from mxu.frontends.torch.caches import Length
+from mxu.frontends.torch.introspection import aten_name
 from mxu.runtime.compiled import PaddingReaches
 
 aten = torch.ops.aten
@@ -68,13 +69,13 @@ class _Padder:
                 self._new[node] = self._plain(node)
                 self._zeros |= {node} if node.op == "placeholder" else set()
             else:
-                self._new[node] = self._padded(node, _name(node))
+                self._new[node] = self._padded(node, aten_name(node))
             self._follow(node)
         self._graph.output(tree_map_only(torch.fx.Node, self._new.get, output.args[0]))
         return self._graph
 
     def _follow(self, node: Any) -> None:
-        name, x = _name(node), next(iter(node.args), None)
+        name, x = aten_name(node), next(iter(node.args), None)
         adds_nothing = name == "add" and node.args[1] == 0
         if name in _MOVING or adds_nothing:
             for nodes in self._zeros, self._counting:
@@ -220,7 +221,7 @@ class _Padder:
 
     def _plain(self, node: Any, args: Sequence[Any] | None = None) -> Any:
         if any(map(_is_length, tree_leaves(node.kwargs))):
-            raise PaddingReaches(_name(node))
+            raise PaddingReaches(aten_name(node))
         args = self._argument(node.args) if args is None else tuple(args)
         new = self._graph.create_node(
             node.op, node.target, args, self._argument(node.kwargs), node.name
@@ -253,10 +254,6 @@ class _Padder:
 
 def _blank(shape: Sequence[int], dtype: Any) -> Any:
     return torch.empty(tuple(shape), dtype=dtype, device="meta")
-
-
-def _name(node: Any) -> str:
-    return str(getattr(node.target, "overloadpacket", node.target)).removeprefix("aten.")
 
 
 def _dtype(node: Any) -> Any:

@@ -16,10 +16,11 @@ from mxu.frontends.torch import resident
 from mxu.frontends.torch.decompositions import decompositions
 from mxu.frontends.torch.gradients import training_decompositions
 from mxu.frontends.torch.graph import DeviceGraph, mark_staying
+from mxu.frontends.torch.introspection import ORIGIN_KEYS
 from mxu.frontends.torch.randomness import is_random
+from mxu.frontends.torch.withholding import is_resident
 
 _aten = torch.ops.aten
-_ORIGIN = "nn_module_stack", "source_fn_stack", "stack_trace"
 
 
 class Passes:
@@ -63,8 +64,6 @@ class Passes:
             )
 
     def __call__(self, *tensors: Any) -> list[Any]:
-        for n in self._parameters:
-            resident.expect_gradient(tensors[n])
         return list(self._run(*tensors))
 
     def _partition(self, joint: Any, *inputs: Any, num_fwd_outputs: int, **settings: Any) -> Any:
@@ -100,7 +99,7 @@ class Passes:
         """The device's copy of a batch is that of an alias, so it goes when autograd drops that."""
         args = list(given)
         for n in {*passed.values()} - {*self._lasting}:
-            args[n] = args[n] if resident.is_resident(args[n]) else args[n].detach()
+            args[n] = args[n] if is_resident(args[n]) else args[n].detach()
         with _disable_current_modes():  # A first call is watched by one that takes no subclasses.
             results = run(*args)
         return [args[passed[n]] if n in passed else y for n, y in enumerate(results)]
@@ -108,7 +107,7 @@ class Passes:
     def _backward(self, module: Any, _: object) -> Callable[..., Any]:
         graph = _for_any_strides(module.graph)
         for node in graph.nodes:  # Which layer it belongs to, and whether a user wrote its product.
-            node.meta |= {key: x for key in _ORIGIN if (x := node.meta.get(f"fwd_{key}"))}
+            node.meta |= {key: x for key in ORIGIN_KEYS if (x := node.meta.get(f"fwd_{key}"))}
         inputs = graph.find_nodes(op="placeholder")
         for n, x in enumerate(inputs):
             if not x.name.startswith("tangents"):
@@ -135,7 +134,7 @@ def specialized(module: Any, sources: Sequence[Any], args: Sequence[Any]) -> Any
             values[node] = values[node.args[0]]
         elif node not in values:
             values[node] = graph.node_copy(node, values.get)
-            values[node].meta = {key: node.meta[key] for key in _ORIGIN if key in node.meta}
+            values[node].meta = {key: node.meta[key] for key in ORIGIN_KEYS if key in node.meta}
     return torch.fx.GraphModule(module, graph)
 
 

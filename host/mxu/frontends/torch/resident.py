@@ -1,12 +1,10 @@
 """PyTorch tensors whose numbers stay on a device from one compiled call to the next.
 
-Such a tensor is an ordinary one on the CPU, but for its class, which reads the numbers back before
-anything else uses them. From then on the device's copy serves while the host's is unchanged.
+Such a tensor is an ordinary one on the CPU, whose memory is withheld until something other than
+this backend uses it. From then on the device's copy serves while the host's is unchanged.
 """
 
-import copy
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,11 +12,11 @@ from weakref import WeakSet
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
-from torch.utils.hooks import unserializable_hook
+from torch.utils._pytree import tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
 from mxu.frontends.importer import require_fit
+from mxu.frontends.torch import withholding
 from mxu.frontends.torch.translate import to_numpy, to_torch
 from mxu.ir.primitives import placeholder
 from mxu.runtime.array import Array, device_session, empty, fill
@@ -28,16 +26,7 @@ from mxu.runtime.session import Session
 from mxu.support.checksum import checksum
 from mxu.support.errors import MxuError
 
-_METADATA = frozenset(
-    """
-    __hash__ __len__ _backward_hooks _base _is_view _version device dim dtype element_size grad
-    grad_dtype grad_fn has_names is_complex is_conj is_contiguous is_cpu is_cuda is_floating_point
-    is_leaf is_meta is_mkldnn is_neg is_nested is_quantized is_sparse is_xpu layout names ndim
-    nelement numel output_nr register_hook requires_grad requires_grad_ retains_grad shape size
-    storage_offset stride
-    """.split()  # noqa: SIM905
-)
-_OWN_USES = 2  # Of a storage: its tensor's, and that of the object through which they are counted.
+_HELD_BY_FUNCTION = 2  # References to each input of an `autograd.Function`, while that runs.
 
 
 @dataclass(eq=False)
@@ -60,45 +49,8 @@ class _Mirror:
 
 
 _mirrors: Any = WeakIdKeyDictionary()
-_watched_leaves: Any = WeakIdKeyDictionary()
+_gradients: Any = WeakIdKeyDictionary()
 _watched_sessions = WeakSet[Session]()
-
-
-class _ReadsBack:
-    @classmethod
-    def __torch_function__(cls, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if not torch.compiler.is_dynamo_compiling():
-            return _eagerly(func, args, kwargs or {})
-        with torch._C.DisableTorchFunctionSubclass():
-            return func(*args, **(kwargs or {}))
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        with _as_ordinary(self):
-            return self.__reduce_ex__(protocol)
-
-    def __deepcopy__(self, memo: Any) -> Any:
-        with _as_ordinary(self):
-            return copy.deepcopy(self, memo)
-
-    def __repr__(self) -> str:
-        with _as_ordinary(self):
-            return repr(self)
-
-
-# Dynamo follows it within a function that it traces, but must not compile it as one of its own.
-torch._dynamo.eval_frame.skip_code(_ReadsBack.__torch_function__.__code__)
-
-
-class Resident(_ReadsBack, torch.Tensor):  # type: ignore[misc]
-    pass
-
-
-class ResidentParameter(_ReadsBack, torch.nn.Parameter):  # type: ignore[misc]
-    pass
-
-
-_RESIDENT = {torch.Tensor: Resident, torch.nn.Parameter: ResidentParameter}
-_ORDINARY = {new: old for old, new in _RESIDENT.items()}
 
 
 def resident(array: Array, dtype: Any) -> Any:
@@ -106,28 +58,14 @@ def resident(array: Array, dtype: Any) -> Any:
 
 
 def living_in(home: Home, dtype: Any) -> Any:
-    x = torch.full(home.shape, _stand_in(dtype), dtype=dtype)
-    x.__class__ = Resident
-    _remember(x, _Mirror(home))
+    x = torch.empty(home.shape, dtype=dtype)
+    _leave_on_device(x, home)
     return x
-
-
-def is_resident(x: Any) -> bool:
-    return type(x) in _ORDINARY
 
 
 def array_of(x: Any) -> Array | None:
     """The one that a tensor was last made from or sent to."""
     return mirror.home.array if (mirror := _mirrors.get(x)) else None
-
-
-def fetch(x: Any) -> None:
-    """Bring the host's numbers up to date."""
-    if (mirror := _mirrors.get(x)) and mirror.checksum is None:
-        with torch._C.DisableTorchFunctionSubclass():
-            used: Any = (*map(slice, x.shape), ...)
-            x.data.copy_(to_torch(mirror.home.array.numpy()[used], x.dtype))
-            mirror.checksum = checksum(to_numpy(x))
 
 
 def home_of(x: Any, session: Session, room: Shape, what: str) -> Home:
@@ -136,7 +74,7 @@ def home_of(x: Any, session: Session, room: Shape, what: str) -> Home:
     is_there = mirror and _suits(mirror.home, tuple(x.shape), session, room)
     if is_there and (mirror.checksum is None or mirror.checksum == checksum(to_numpy(x))):
         return mirror.home
-    fetch(x)
+    withholding.restore(x)
     del mirror
     _mirrors[x] = None  # Its memory may serve again.
     if (values := to_numpy(x)).dtype.kind == "i":
@@ -147,35 +85,32 @@ def home_of(x: Any, session: Session, room: Shape, what: str) -> Home:
     return home
 
 
-def overwrite(x: Any, y: Any) -> None:
+def overwrite(x: Any, y: Any, *, in_autograd: bool) -> None:
     """Give `x` the numbers `y`. They stay on the device unless they could be read past `x`."""
     torch.autograd.graph.increment_version(x)
-    if not isinstance(y, Array):
-        _mirrors[x] = None
-        x.data.copy_(to_torch(y, x.dtype))
+    holders = _HELD_BY_FUNCTION * in_autograd + (x in _gradients)  # A leaf holds its `grad`.
+    if isinstance(y, Array) and withholding.can_withhold(x, holders):
+        _leave_on_device(x, Home(y, y.shape))
         return
-    was_behind = (mirror := _mirrors.get(x)) and mirror.checksum is None
-    _remember(x, _Mirror(Home(y, y.shape)))
-    storage = x.untyped_storage()
-    is_shared = torch._C._storage_Use_Count(storage._cdata) > _OWN_USES
-    may_be_numpys = not storage.resizable() and not is_resident(x)
-    is_foreign = type(x) not in (*_RESIDENT, *_ORDINARY)
-    if is_shared or may_be_numpys or is_foreign or x.dtype == torch.bool:
-        fetch(x)
-    elif not was_behind:
-        x.data.fill_(_stand_in(x.dtype))
-        x.__class__ = _RESIDENT.get(type(x), type(x))
+    values, _mirrors[x] = to_torch(y, x.dtype), None
+    withholding.restore(x, lambda memory: memory.copy_(values))
+    if isinstance(y, Array):
+        _remember(x, _Mirror(Home(y, y.shape), checksum(to_numpy(values))))
 
 
-def _stand_in(dtype: Any) -> Any:
-    """Some of PyTorch reads a tensor without asking its class, and must find no old numbers."""
-    if dtype.is_floating_point:
-        return torch.nan
-    return dtype != torch.bool and torch.iinfo(dtype).min
+def _leave_on_device(x: Any, home: Home) -> None:
+    _remember(x, mirror := _Mirror(home))
+    withholding.withhold(x, partial(_read_back, mirror))
+
+
+def _read_back(mirror: _Mirror, memory: Any) -> None:
+    used: Any = (*map(slice, memory.shape), ...)
+    memory.copy_(to_torch(mirror.home.array.numpy()[used], memory.dtype))
+    mirror.checksum = checksum(to_numpy(memory))
 
 
 class Gradient(torch.Tensor):  # type: ignore[misc]
-    """A resident tensor on its way through autograd, whose C++ heeds only `__torch_dispatch__`."""
+    """A resident tensor on its way through autograd, which would read it back to `detach` it."""
 
     inner: Any
 
@@ -190,53 +125,20 @@ class Gradient(torch.Tensor):  # type: ignore[misc]
         if func is torch.ops.aten.detach.default:  # This is how it becomes a leaf's `grad`.
             inner = args[0].inner
             if (mirror := _mirrors.get(inner)) and mirror.checksum is None:
-                return resident(mirror.home.array, inner.dtype)
+                grad = resident(mirror.home.array, inner.dtype)
+                _gradients[grad] = True
+                return grad
         args, kwargs = tree_map_only(cls, lambda x: x.inner, (args, kwargs or {}))
-        return _eagerly(func, args, kwargs)
-
-
-def expect_gradient(x: Any) -> None:
-    """Call this for a leaf before a `gradient` is handed to it."""
-    if x.is_leaf and x.requires_grad and x not in _watched_leaves:
-        leaf = torch.utils.weak.TensorWeakRef(x)
-        _watched_leaves[x] = x.register_hook(unserializable_hook(partial(_adding, leaf)))
+        return withholding.call_restored(func, *args, **kwargs)
 
 
 def gradient(x: Any) -> Any:
     """What a `backward` returns in place of `x`."""
-    if not is_resident(x):
+    if not withholding.is_resident(x):
         return x
     wrapper = torch.Tensor._make_wrapper_subclass(Gradient, x.shape, dtype=x.dtype)
     wrapper.inner = x
     return wrapper
-
-
-def _adding(leaf: Callable[[], Any], _: Any) -> None:
-    """Autograd is about to add to the gradient that this leaf has so far."""
-    if (x := leaf()) is not None and x.grad is not None:
-        fetch(x.grad)
-
-
-@torch.compiler.disable  # type: ignore[untyped-decorator]
-def _eagerly(func: Any, args: Any, kwargs: Any) -> Any:
-    name = getattr(func, "__name__", "")
-    name = getattr(func.__self__, "__name__", "") if name in ("__get__", "__set__") else name
-    inspected = name == "untyped_storage" and torch.compiler.is_compiling()
-    if name not in _METADATA and not inspected:
-        for x in filter(is_resident, tree_leaves((args, kwargs))):
-            fetch(x)
-    with torch._C.DisableTorchFunctionSubclass():
-        return func(*args, **kwargs)
-
-
-@contextmanager
-def _as_ordinary(x: Any) -> Iterator[None]:
-    fetch(x)
-    kind, x.__class__ = type(x), _ORDINARY[type(x)]
-    try:
-        yield
-    finally:
-        x.__class__ = kind
 
 
 def _suits(home: Home, shape: Shape, session: Session, room: Shape) -> bool:
@@ -259,7 +161,5 @@ def _bring_back(session: Session) -> None:
     for x, mirror in list(_mirrors.items()):
         if mirror and device_session(mirror.home.array) is session:
             with suppress(MxuError):
-                fetch(x)
+                withholding.make_ordinary(x)
                 del _mirrors[x]
-                if is_resident(x):
-                    x.__class__ = _ORDINARY[type(x)]

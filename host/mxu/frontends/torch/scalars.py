@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 
+from mxu.frontends.torch.introspection import target_name
+
 _ARITHMETIC = operator.add, operator.sub, operator.mul, operator.truediv, operator.neg, operator.pow
 _TAKE_TENSORS = frozenset(
     {"add", "sub", "mul", "div", "truediv", "iadd", "isub", "imul", "itruediv", "lerp", "fma"}
@@ -68,7 +70,7 @@ def _following(item: Any, position: int) -> Mapping[Any, Callable[[Sequence[Any]
 
 def _takes_a_tensor(user: Any, x: Any) -> bool:
     """With one of fp32 and no axes for `x`, it gives the same dtype, and so the same numbers."""
-    name = getattr(user.target, "__name__", str(user.target)).partition(".")[0].strip("_")
+    name = target_name(user).partition(".")[0].strip("_")
     examples = [each.meta.get("example_value") for each in user.all_input_nodes]
     tensors = [y for y in examples if isinstance(y, torch.Tensor)]
     is_fp32 = bool(tensors) and all(y.dtype == torch.float32 for y in tensors)

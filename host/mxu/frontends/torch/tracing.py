@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 from mxu.frontends.torch.aten import Interpreter, spliced, traced
 from mxu.frontends.torch.caches import Length
 from mxu.frontends.torch.padding import size_of
+from mxu.frontends.torch.withholding import is_resident
 from mxu.runtime.compiled import PaddingReaches
 
 _aten = torch.ops.aten
@@ -69,7 +70,7 @@ def trace(
 ) -> Trace:
     """The last `args` stand for the nodes in `attributes`. `sizes` are as `growing_sizes` gave."""
     numbers = [n for n, x in enumerate(args) if isinstance(x, torch.Tensor)]
-    mode, inputs = _fakes([args[n].detach() for n in numbers], [*map(sizes.get, numbers)], length)
+    mode, inputs = _fakes([_blank(args[n]) for n in numbers], [*map(sizes.get, numbers)], length)
     aten, results = _in_pieces(module, attributes, args, sizes, inputs, mode) or _as_a_whole(
         module, attributes, args, sizes, inputs, mode
     )
@@ -80,6 +81,13 @@ def trace(
     if sizes and not inputs[0].node.expr.is_Symbol:
         raise PaddingReaches("an operator that needs to know the length")
     return Trace(aten, results, mutated, _writes(aten.graph, arguments), bool(sizes), guards)
+
+
+def _blank(x: Any) -> Any:
+    """To `detach` a tensor that is on the device would read it back."""
+    if is_resident(x):
+        return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype)
+    return x.detach()
 
 
 def _fakes(tensors: Sequence[Any], shapes: Sequence[Any], length: int) -> tuple[Any, list[Any]]:

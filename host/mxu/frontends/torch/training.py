@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from mxu.frontends.torch import resident
 from mxu.frontends.torch.graph import DeviceGraph, is_weight
+from mxu.frontends.torch.introspection import target_name
+from mxu.frontends.torch.withholding import ResidentParameter
 from mxu.support.errors import InputError
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ class Differentiable:
         if not (learning := [x for x in _tensors(args) if x.requires_grad]):
             return inference(*given)
         if self._trains is None:
-            is_updated = any(type(x) is resident.ResidentParameter for x in learning)
+            is_updated = any(type(x) is ResidentParameter for x in learning)
             is_certain = is_updated or self._is_for_autograd()
             self._trains = not self._is_rounded and (is_certain or not inference.repeats(args))
         if self._trains:
@@ -52,14 +53,14 @@ class Differentiable:
         ]
         others = [None if isinstance(x, torch.Tensor) else x for x in args]
         gradients = partial(self._gradients, others, places)
-        tracked = _Later.apply(gradients, [results[n] for n in places], *_tensors(args))
+        tracked = _DeferredBackward.apply(gradients, [results[n] for n in places], *_tensors(args))
         for n, y in zip(places, tracked, strict=True):
             results[n] = y
         return results
 
     def _is_for_autograd(self) -> bool:
         """It has a custom backward pass or a checkpoint, which only training has a use for."""
-        names = {getattr(node.target, "__name__", "") for node in self._module.graph.nodes}
+        names = set(map(target_name, self._module.graph.nodes))
         return bool(names & {"autograd_function_apply", "tag_activation_checkpoint"})
 
     def _train(self, args: Sequence[Any]) -> list[Any]:
@@ -83,9 +84,9 @@ class Differentiable:
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _gradients(
-        self, others: Sequence[Any], places: Sequence[int], tensors: Sequence[Any], shares: Any
+        self, others: Sequence[Any], places: Sequence[int], tensors: Sequence[Any], cotangents: Any
     ) -> list[Any]:
-        """Of the `tensors`, which fill the gaps among the `others`, from the results' `shares`."""
+        """Of the `tensors`, which fill the gaps among the `others`."""
         if self._is_rounded:
             raise InputError('weights="int8" is for inference; leave it out to call backward()')
         twins = [*map(_twin, tensors)]
@@ -96,18 +97,16 @@ class Differentiable:
             raise InputError("the function has become random since it was compiled; call it again")
         with torch.enable_grad():
             results = self._train(args)
-        pairs = zip((results[n] for n in places), shares, strict=True)
-        used = [(y, share) for y, share in pairs if y.requires_grad and share is not None]
+        pairs = zip((results[n] for n in places), cotangents, strict=True)
+        used = [(y, each) for y, each in pairs if y.requires_grad and each is not None]
         if not used:
             return [None] * len(tensors)
-        (ends, shares), wanted = zip(*used, strict=True), [x for x in twins if x.requires_grad]
-        found = iter(torch.autograd.grad(ends, wanted, shares, allow_unused=True))
-        for x in tensors:
-            resident.expect_gradient(x)
+        (ends, cotangents), wanted = zip(*used, strict=True), [x for x in twins if x.requires_grad]
+        found = iter(torch.autograd.grad(ends, wanted, cotangents, allow_unused=True))
         return [next(found) if x.requires_grad else None for x in twins]
 
 
-class _Later(torch.autograd.Function):  # type: ignore[misc]
+class _DeferredBackward(torch.autograd.Function):  # type: ignore[misc]
     """Ties `results` to the tensors that they came from, with a function for the gradients."""
 
     @staticmethod
@@ -118,10 +117,10 @@ class _Later(torch.autograd.Function):  # type: ignore[misc]
         return tuple(results)
 
     @staticmethod
-    def backward(context: Any, *shares: Any) -> Any:
+    def backward(context: Any, *cotangents: Any) -> Any:
         if torch.is_grad_enabled():
             raise InputError("the mxu backend has no second derivatives; leave create_graph out")
-        return None, None, *context.gradients(context.saved_tensors, shares)
+        return None, None, *context.gradients(context.saved_tensors, cotangents)
 
 
 def _tensors(args: Sequence[Any]) -> list[Any]:

@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from mxu.frontends.importer import HostOperator, Importer, require_exact, typed
 from mxu.frontends.refusals import Refusal, Unsupported, refuse, users_line
 from mxu.frontends.torch import layers, operators, randomness
+from mxu.frontends.torch.introspection import aten_name
 from mxu.frontends.torch.selections import without_selections
 from mxu.ir import composites
 from mxu.ir.primitives import constant
@@ -32,7 +33,7 @@ _WRITTEN_PRODUCTS = re.compile(
 
 
 def to_numpy(x: Any) -> NDArray[Any]:
-    """`Tensor.numpy` would mark the storage as numpy's for good, which `resident` heeds."""
+    """`Tensor.numpy` would mark the storage as numpy's for good, which `withholding` heeds."""
     x = x.detach().cpu().resolve_conj().resolve_neg()
     if x.dtype == torch.bfloat16:
         return np.asarray(np.from_dlpack(x.view(torch.int16)).view(BFLOAT16))
@@ -90,7 +91,7 @@ class Translator(Importer):
         return self.finish([self._values[node] for node in tree_leaves(output.args)])
 
     def _results(self, node: Any) -> Sequence[Tensor | None]:
-        name, wanted = _name(node), tree_leaves(node.meta.get("val"))
+        name, wanted = aten_name(node), tree_leaves(node.meta.get("val"))
         if name == "native_batch_norm" and node.args[3] and node.args[5]:
             raise InputError(
                 "this norm's running statistics cannot change under torch.no_grad(); "
@@ -172,11 +173,6 @@ def _sources(node: Any) -> list[Any]:
     return [x for x in tree_leaves((node.args, node.kwargs)) if isinstance(x, torch.fx.Node)]
 
 
-def _name(node: Any) -> str:
-    """Without its overload. Only ATen's own operators lose their namespace."""
-    return str(getattr(node.target, "overloadpacket", node.target)).removeprefix("aten.")
-
-
 def _line(node: Any) -> str:
     frames = re.findall(r'File "(.+)", line (\d+)', node.meta.get("stack_trace") or "")
     return users_line(frames[::-1], torch)
@@ -186,4 +182,4 @@ def _layer(node: Any) -> str:
     """The module's name as in `named_modules`. Outside any, the operator's."""
     paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
     words = re.findall(r"\w+", paths[-1])[2:] if paths else []
-    return ".".join(word for word in words if word != "_modules") or _name(node)
+    return ".".join(word for word in words if word != "_modules") or aten_name(node)
