@@ -146,6 +146,18 @@ def test_unsupported_operators_are_refused_together_or_run_on_the_host(device):
     assert set(device.stats.on_host) == {"lgamma", "sort", "bitwise_and"}
 
 
+def test_a_view_as_another_dtype_keeps_the_bits_or_is_refused(device):
+    def function(x):
+        return x.view(torch.float16) * 2, x.view(torch.bfloat16) * 2, x.view(torch.float32) * 2
+
+    x = torch.tensor([1.0, 2.5, -3.0, 4.0], dtype=torch.bfloat16)
+    with pytest.raises(mxu.InputError, match="view as another dtype"):
+        compiled(function, device)(x)
+    on_host = compiled(function, device, allow_host=True)(x)
+    for ours, theirs in zip(on_host, function(x), strict=True):
+        agree(ours, theirs, 0)
+
+
 def test_a_product_that_the_user_did_not_write_has_full_precision(device):
     points = torch.zeros(26, 2)
     points[:2] = torch.tensor([[100, 100], [101, 100]])

@@ -120,6 +120,8 @@ class Translator(Importer):
         for x in *(source.meta["val"] for source in _sources(node)), *wanted:
             if x.dtype not in DEVICE_TYPES:
                 raise Unsupported(f"of {x.dtype}")
+        if name == "view" and node.args[0].meta["val"].dtype != wanted[0].dtype:
+            raise Unsupported("as another dtype")
         if wanted[0].dtype in _INTEGERS and name not in operators.ON_INTEGERS:
             raise Unsupported("of integers")
         args, kwargs = tree_map_only(torch.fx.Node, self._values.get, (node.args, node.kwargs))
