@@ -310,7 +310,7 @@ class Queued(Instruction):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Roomy(Queued):
+class _WithLinkWaits(Queued):
     """Has room for a wait for each of the link queues, as all but `matmul` do."""
 
     wait_send: int = _link_wait("send", _WAIT_SEND)
@@ -322,7 +322,7 @@ class _Roomy(Queued):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Transfer(_Roomy):
+class Transfer(_WithLinkWaits):
     scratchpad: Address = _scratchpad("The first word in the scratchpad")
     scratchpad_stride: int = _stride("the scratchpad")
     scratchpad_plane_stride: int = _field(16, "From one plane in the scratchpad to the next", 0)
@@ -401,7 +401,7 @@ class Matmul(Queued):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Vector(_Roomy):
+class Vector(_WithLinkWaits):
     """Computes Y from A and B in fp32, element by element or a row at a time."""
 
     opcode = 11
@@ -430,7 +430,7 @@ class Vector(_Roomy):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Transpose(_Roomy):
+class Transpose(_WithLinkWaits):
     """Writes the transpose of a matrix of 16-bit words."""
 
     opcode = 12
@@ -444,7 +444,7 @@ class Transpose(_Roomy):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Message(_Roomy):
+class Message(_WithLinkWaits):
     """Its fields lie where a `Transfer` has the like."""
 
     scratchpad: Address = _scratchpad("The first word in the scratchpad")
