@@ -107,14 +107,18 @@ CARDS = """all(".stage").map((card) => ({
 }))"""
 
 
-def hidden(tab, selector):
-    """The matches that are not wholly on the screen, or that something lies over."""
-    return tab.eval_on_selector_all(
-        selector,
-        """(found) => !found.length ? ["nothing matches"] : found.filter((x) => {
-            const { left, top, right, bottom, width } = x.getBoundingClientRect();
-            const corners = [[left + 4, top + 4], [right - 4, bottom - 4]];
-            const part = x.closest("section, aside, nav");
-            return !width || corners.some((at) => !part.contains(document.elementFromPoint(...at)));
-        }).map((x) => x.dataset.pe ?? x.textContent.slice(0, 40))""",
+def hidden(tab, selectors):
+    """What is off the screen or covered, and each of `selectors` that finds nothing."""
+    return tab.evaluate(
+        """(selectors) => selectors.flatMap((selector) => {
+            const found = [...document.querySelectorAll(selector)];
+            return !found.length ? [selector] : found.filter((x) => {
+                const { left, top, right, bottom, width } = x.getBoundingClientRect();
+                const corners = [[left + 4, top + 4], [right - 4, bottom - 4]];
+                const part = x.closest("section, aside, nav");
+                const shows = (at) => part.contains(document.elementFromPoint(...at));
+                return !width || !corners.every(shows);
+            }).map((x) => x.dataset.pe ?? x.textContent.slice(0, 40));
+        })""",
+        selectors.split(", "),
     )
