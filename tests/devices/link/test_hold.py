@@ -7,6 +7,7 @@ import pytest
 
 import mxu
 from mxu.devices.link import hold
+from mxu.devices.link.connection import WasReset
 from mxu.spec.isa.registers import DEFAULT_PATIENCE, Register
 from tests.support.board_rig import switch_on
 
@@ -133,6 +134,28 @@ def test_a_write_that_was_held_up_takes_the_board_from_the_next_program_too(boar
     with pytest.raises(mxu.ToolError, match=TAKEN):
         first.write(0, b"xy")
     assert not others[0].is_intact()
+
+
+@pytest.mark.parametrize("is_still_there", [False, True])
+def test_a_host_that_left_no_mark_has_had_the_memory_too(board, is_still_there):
+    """As one that uses `mxu.link.connect` may, while this one is suspended."""
+
+    def busy():
+        raise mxu.ToolError("the board is busy")
+
+    def served_another():
+        if is_still_there:
+            board.interruptions["read_registers"] = busy
+        raise WasReset("the board served another host")
+
+    first = opened(board)
+    board.interruptions["read_registers"] = served_another
+    if is_still_there:
+        with pytest.raises(mxu.ToolError, match="busy"):
+            first.is_intact()
+    assert not first.is_intact()
+    first.take(stop=lambda: None)
+    assert first.is_intact()
 
 
 def test_a_pod_sets_its_patience_and_keeps_the_board(board):

@@ -31,7 +31,7 @@ class Hold:
     def __init__(self, connection: Connection, piece_bytes: int) -> None:
         self._connection, self._piece_bytes = connection, piece_bytes
         self._mark: int | None = None
-        self._is_checked = self._is_answering = False
+        self._is_checked = self._is_answering = self._was_lost = False
         self._taken_at = self._seen_at = self._lease = 0.0
         self._renewals_sent = self._renewals_received = 0
 
@@ -48,7 +48,7 @@ class Hold:
         self._mark = found
         while self._mark == found:
             self._mark = _FIRST_MARK + secrets.randbelow(_MARKS - _FIRST_MARK)
-        self._is_checked = False
+        self._is_checked = self._was_lost = False
         try:
             stop()
             self._write_mark(self._mark)
@@ -65,10 +65,11 @@ class Hold:
         try:
             found = self._read_mark()
         except WasReset:
+            self._was_lost = True  # A host with raw access leaves the mark as it was.
             found = self._read_mark()
         if found != self._mark and found >= _FIRST_MARK:
             raise self._lost(found)
-        return found == self._mark
+        return found == self._mark and not self._was_lost
 
     def release(self) -> None:
         """This only spares the next program its wait, so a silent board is not asked again."""
