@@ -110,6 +110,17 @@ def test_what_bypasses_its_class_finds_its_numbers(double, name):
         assert BYPASSES[name](x).tolist() == [expected] * 101
 
 
+@pytest.mark.parametrize("kind", [torch.as_tensor, torch.nn.Parameter])
+def test_a_new_parameter_shares_its_numbers(double, kind):
+    x, layer = kind(torch.ones(101)), torch.nn.Linear(101, 1)
+    with torch.no_grad():
+        double(x)
+        layer.weight = torch.nn.Parameter(x)
+        assert layer.weight.requires_grad and layer.weight.tolist() == [2] * 101
+        double(x)
+    assert copy.deepcopy(layer).get_parameter("weight").tolist() == [4] * 101
+
+
 def with_gradient(layer, x):
     return torch.func.grad_and_value(lambda x: layer(x).sum())(x)[1]
 

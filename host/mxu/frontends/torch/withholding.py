@@ -64,6 +64,8 @@ class _Restoring:
     @classmethod
     def __torch_function__(cls, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not torch.compiler.is_dynamo_compiling():
+            if sys._getframe(1).f_code is torch.nn.Parameter.__new__.__code__:
+                return _detached_for_parameter(args[0])
             return _call_function(func, args, kwargs or {})
         _guard_other_backends()
         with torch._C.DisableTorchFunctionSubclass():
@@ -230,6 +232,15 @@ def call_restored(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The resident tensors among its arguments are ordinary ones during the call."""
     with torch._C.DisableTorchFunctionSubclass(), _restored(tree_leaves((args, kwargs))):
         return function(*args, **kwargs)
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _detached_for_parameter(x: Any) -> Any:
+    """`Parameter(x)` demands that `x.detach()` have the class of `x`, so both become ordinary."""
+    make_ordinary(x)
+    if type(x) is torch.nn.Parameter:
+        return torch.nn.Parameter(x, requires_grad=False)
+    return x.detach()
 
 
 def _call_aten(name: str, /, *args: Any, **kwargs: Any) -> Any:
