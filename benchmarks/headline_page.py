@@ -1,21 +1,18 @@
-"""The tables and the plot in docs/reference/performance.md, from the stored headline figures."""
+"""Redraws the tables and the plot of docs/reference/performance.md, and the README's table.
 
-import json
+usage: python benchmarks/headline_page.py
+"""
+
 import re
-from pathlib import Path
 from typing import Any
+
+import headline_readme
+from headline_results import ROOT, Figure, designs, load
 
 from mxu.files import replacing
 
-ROOT = Path(__file__).parents[1]
-RESULTS = ROOT / "benchmarks" / "headline.json"
-PAGE = ROOT / "docs/reference/performance.md"
-PLOT = ROOT / "docs" / "images" / "peak.png"
-VERSION = 1
-GENERATED = re.compile(r"(?s)(?<=<!-- make bench writes from here -->\n).*(?=<!-- to here -->)")
-
-# The best public bf16 to fp32 PE that we found. It is quoted, not measured by this benchmark.
-BASELINE = {"name": "FloPoCo multiply and add, bare 10×9 grid", "mhz": 110, "gflops": 19.9}
+PLOT = ROOT / "docs/images/peak.png"
+GENERATED = re.compile(r"(?s)(?<=<!-- make bench writes from here -->\n).*?(?=<!-- to here -->)")
 
 _AREA = "LUTs | Flip-flops | Multipliers | Block RAMs"
 _SENTENCES = {
@@ -25,52 +22,8 @@ _SENTENCES = {
     "{cpu_seconds:.0f} s of CPU and {mebibytes:.0f} MiB.",
 }
 
-Figure = dict[str, Any]
 
-
-def load() -> dict[str, Any]:
-    if not RESULTS.exists():
-        return {"version": VERSION, "tools": {}, "baseline": BASELINE, "figures": {}}
-    results: dict[str, Any] = json.loads(RESULTS.read_text())
-    if results["version"] != VERSION:
-        raise SystemExit(f"{RESULTS} is of version {results['version']}, not {VERSION}")
-    return results
-
-
-def stored_with(figures: dict[str, Figure], key: str, new: Figure) -> dict[str, Figure]:
-    """Without the seeds of any other version of the same design."""
-    name = key.partition(":")[0]
-    return {
-        other: figure
-        for other, figure in (figures | {key: new}).items()
-        if other.partition(":")[0] != name or figure.get("build") == new.get("build")
-    }
-
-
-def designs(results: dict[str, Any]) -> dict[str, Figure]:
-    """The median seed of each routed design, with the clocks of all its seeds and its peak."""
-    seeds: dict[str, list[Figure]] = {}
-    for key, figure in results["figures"].items():
-        if "fmax_mhz" in figure:
-            seeds.setdefault(key.partition(":")[0], []).append(figure)
-    medians = {}
-    for name, runs in seeds.items():
-        if len({run["build"] for run in runs}) > 1:
-            raise SystemExit(f"the seeds of {name} are of different designs; measure them all")
-        median = sorted(runs, key=lambda run: run["fmax_mhz"])[(len(runs) - 1) // 2]
-        rows, cols = median["config"]["rows"], median["config"]["cols"]
-        # A board runs at its preset's clock, however much faster it routed.
-        megahertz = median["fmax_mhz" if "parts" in median else "target_mhz"]
-        clocks = ", ".join(f"{run['fmax_mhz']:.1f}" for run in runs)
-        medians[name] = median | {
-            "size": f"{rows}×{cols}",
-            "clocks": clocks if len(runs) > 1 else f"{clocks} (one seed)",
-            "peak": _peak(rows * cols, min(megahertz, median["fmax_mhz"])),
-        }
-    return medians
-
-
-def text(results: dict[str, Any]) -> str:
+def _routed(results: dict[str, Any]) -> str:
     """It leaves out what has not been measured."""
     routed, figures = designs(results), results["figures"]
     fused, ieee = routed.pop("fused", None), routed.pop("ieee", None)
@@ -78,6 +31,22 @@ def text(results: dict[str, Any]) -> str:
     lines += _boards(routed) if routed else ["No board's bitstream has a stored figure."]
     for name, sentence in _SENTENCES.items():
         lines += ["", sentence.format(**figures[name])] if name in figures else []
+    return "\n".join(lines) + "\n"
+
+
+def _networks(results: dict[str, Any]) -> str:
+    lines = [
+        "| Board | Network | Weights | Cycles | GFLOP/s on the core | MB moved | MB of memory "
+        "| First run, s | Later runs, s |",
+        "|---|---|---|--:|--:|--:|--:|--:|--:|",
+        *(
+            f"| `{run['board']}` | {run['network']} | {run['weights']} | {run['cycles']:,} "
+            f"| {run['gflops']:.1f} | {run['bytes_moved'] / 1e6:.1f} "
+            f"| {run['memory_bytes'] / 1e6:.1f} | {run['first_seconds']:.1f} "
+            f"| {run['later_seconds']:.2f} |"
+            for run in results["figures"]["networks"]["runs"]
+        ),
+    ]
     return "\n".join(lines) + "\n"
 
 
@@ -157,17 +126,23 @@ def plot(results: dict[str, Any]) -> None:
         drawing.savefig(file, format="png", dpi=100)
 
 
-def redraw() -> str:
+def pages(results: dict[str, Any]) -> dict[str, list[str]]:
+    """The generated parts of each page, in their order there."""
+    return {
+        "docs/reference/performance.md": [_networks(results), _routed(results)],
+        "README.md": [headline_readme.table(results)],
+    }
+
+
+def redraw() -> None:
     results = load()
-    tables = text(results)
     plot(results)
-    with replacing(PAGE) as file:
-        file.write(GENERATED.sub(lambda _: tables, PAGE.read_text("utf-8")).encode())
-    return tables
-
-
-def _peak(pes: int, megahertz: float) -> float:
-    return 2 * pes * megahertz / 1000
+    for name, parts in pages(results).items():
+        first, *others = GENERATED.split((ROOT / name).read_text("utf-8"))
+        text = first + "".join(part + after for part, after in zip(parts, others, strict=True))
+        with replacing(ROOT / name) as file:
+            file.write(text.encode())
+        print(*parts, sep="\n")
 
 
 def _area(cells: dict[str, int]) -> str:
@@ -175,4 +150,4 @@ def _area(cells: dict[str, int]) -> str:
 
 
 if __name__ == "__main__":
-    print(redraw())
+    redraw()

@@ -4,8 +4,11 @@ usage: python benchmarks/models.py [--board BOARD [--weights int8]]
 """
 
 import argparse
+import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
@@ -14,12 +17,8 @@ from mxu.spec.precision import WEIGHTS
 from tests.support.networks import MACS, NETWORKS, on_both
 
 
-def on_board(board: str, weights: str) -> None:
-    print(
-        "| Network | Cycles | GFLOP/s on the core | MB moved | MB of memory "
-        "| First run, s | Later runs, s |"
-    )
-    print("|---|--:|--:|--:|--:|--:|--:|")
+def on_board(board: str, weights: str) -> Iterator[dict[str, Any]]:
+    """Each network's second run. The first one also sends the weights."""
     for name, network in NETWORKS.items():
         with mxu.open(f"model:{board}") as device:
             run, seconds = network(device, weights), []
@@ -27,13 +26,17 @@ def on_board(board: str, weights: str) -> None:
                 run()
                 seconds.append(device.stats.seconds + device.stats.link_seconds)
             stats = device.stats
-        moved = stats.counters["bytes_read"] + stats.counters["bytes_written"]
-        print(
-            f"| {name} | {stats.cycles:,} | {2 * MACS[name] / stats.seconds / 1e9:.1f} "
-            f"| {moved / 1e6:.1f} | {stats.memory_bytes / 1e6:.1f} "
-            f"| {seconds[0]:.1f} | {seconds[-1]:.2f} |",
-            flush=True,
-        )
+        yield {
+            "board": board,
+            "network": name,
+            "weights": weights,
+            "cycles": stats.cycles,
+            "gflops": 2 * MACS[name] / stats.seconds / 1e9,
+            "bytes_moved": stats.counters["bytes_read"] + stats.counters["bytes_written"],
+            "memory_bytes": stats.memory_bytes,
+            "first_seconds": seconds[0],
+            "later_seconds": seconds[1],
+        }
 
 
 def on_rtl() -> None:
@@ -55,7 +58,8 @@ def main() -> None:
     parser.add_argument("--weights", choices=WEIGHTS, default="bf16", help="on a board")
     args = parser.parse_args()
     if args.board:
-        on_board(args.board, args.weights)
+        for run in on_board(args.board, args.weights):
+            print(json.dumps(run, indent=1), flush=True)
     else:
         on_rtl()
 

@@ -23,6 +23,7 @@ import mxu
 from mxu.spec.pod import payload_rate
 
 CONFIG = mxu.Config(16, 16)
+SIDE, TORUS = 2048, (4, 4)
 
 
 def mapped(function, pod, names, in_specs, out_specs):
@@ -44,8 +45,8 @@ def all_reduce() -> None:
             print(f"| {'×'.join(map(str, shape))} | {rate} | {shares} |", flush=True)
 
 
-def product(name: str) -> None:
-    """Each core starts with a sixteenth of A and of W, and ends with a sixteenth of Y."""
+def product_cycles(name: str, shape: tuple[int, int]) -> int:
+    """Each core starts with an equal block of A and of W, and ends with one of Y."""
 
     def gathered(a, w):
         a, w = (
@@ -54,12 +55,16 @@ def product(name: str) -> None:
         )
         return jnp.matmul(a, w, preferred_element_type=np.float32)
 
-    x, cycles = np.ones((2048, 2048), jnp.bfloat16), []
-    for shape in (1, 1), (4, 4):
-        with mxu.open_pod(name, shape, CONFIG) as pod:
-            mapped(gathered, pod, ("x", "y"), P("x", "y"), P("x", "y"))(x, x)
-            cycles.append(pod.stats.cycles)
-    print(f"2048³: {cycles[0]:,} cycles on one core, {cycles[1]:,} on 4×4: {speedup(*cycles)}")
+    x = np.ones((SIDE, SIDE), jnp.bfloat16)
+    with mxu.open_pod(name, shape, CONFIG) as pod:
+        mapped(gathered, pod, ("x", "y"), P("x", "y"), P("x", "y"))(x, x)
+        return pod.stats.cycles
+
+
+def product(name: str) -> None:
+    alone, together = product_cycles(name, (1, 1)), product_cycles(name, TORUS)
+    print(f"{SIDE}³: {alone:,} cycles on one core, {together:,} on {TORUS}")
+    print(f"  {speedup(alone, together)}")
 
 
 def training_step(name: str, shape: tuple[int, ...]) -> int:

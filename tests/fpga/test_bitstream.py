@@ -21,6 +21,7 @@ from tests.support.area import AROUND
 from tests.support.board_rig import SMALLEST, TINY, command  # noqa: F401
 from tests.support.builds import leave_build
 from tests.support.disk import files_of_at_most
+from tests.support.paths import ROOT
 
 BOARD = TINY
 QUICKEST = "colorlight-5a-75b"
@@ -46,7 +47,9 @@ def timing(constraint, achieved, ours=500):
 )
 def test_the_board_builds_and_meets_its_timing(name, cli, tmp_path):
     home = {"XDG_CONFIG_HOME": str(tmp_path / "config")}  # For the key.
-    result = cli("bitstream", "--board", name, "--json", **home)
+    # `make bench` builds there too, so whichever runs second has no board to route again.
+    folder = [] if name == QUICKEST else ["--folder", ROOT / "build/bench" / name]
+    result = cli("bitstream", "--board", name, "--json", *folder, **home)
     assert result.returncode == 0, result.stderr
     board, report = board_named(name), json.loads(result.stdout)
     path = tmp_path / report["bitstream"]

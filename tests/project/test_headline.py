@@ -1,28 +1,29 @@
 """The docs show the figures that `make bench` stored, and no others."""
 
+import importlib
 import re
-import runpy
 
 import pytest
 
 from tests.support.paths import ROOT
 
-PAGE = runpy.run_path(ROOT / "benchmarks" / "headline_page.py")
+with pytest.MonkeyPatch.context() as patch:
+    patch.syspath_prepend(ROOT / "benchmarks")
+    page, results = map(importlib.import_module, ["headline_page", "headline_results"])
 
 
 def test_the_tables_are_made_from_the_stored_figures():
-    shown = PAGE["GENERATED"].search(PAGE["PAGE"].read_text())[0]
-    assert shown == PAGE["text"](PAGE["load"]())
+    for name, parts in page.pages(results.load()).items():
+        assert page.GENERATED.findall((ROOT / name).read_text()) == parts
 
 
-def test_the_readme_repeats_them():
-    designs, readme = PAGE["designs"](PAGE["load"]()), (ROOT / "README.md").read_text()
-    headline = [designs[name] for name in ("fused", "ecpix5-85f", "ulx3s-85f") if name in designs]
-    assert re.findall(r"\*\*([\d.]+) GFLOP/s\*\* peak", readme) == [
-        f"{design['peak']:.1f}" for design in headline
-    ]
-    rows = [line for line in readme.splitlines() if "GFLOP/s** peak" in line]
-    assert ["one seed" in row for row in rows] == ["one seed" in d["clocks"] for d in headline]
+def test_the_readme_has_no_other_figure_of_speed_or_energy():
+    rest = page.GENERATED.sub("", (ROOT / "README.md").read_text())
+    assert not re.findall(r"[\d.]+ ?(?:GFLOP|MHz|pJ|tokens a second|LUTs|times as|%(?!\}))", rest)
+
+
+def test_the_16_by_16_unit_reaches_80_gflops():
+    assert results.designs(results.load())["fused"]["peak"] >= 80
 
 
 def runs(name, **more):
@@ -34,17 +35,17 @@ def test_no_median_is_taken_over_different_designs():
     figures = runs("board")
     figures["board:1"]["build"] = "b"
     with pytest.raises(SystemExit, match="different designs"):
-        PAGE["designs"]({"figures": figures})
+        results.designs({"figures": figures})
 
 
 def test_a_changed_design_drops_its_other_seeds_and_then_says_that_it_has_one():
     figures = runs("board") | runs("other")
-    assert PAGE["stored_with"](figures, "board:1", figures["board:1"]) == figures
-    figures = PAGE["stored_with"](figures, "board:1", figures["board:1"] | {"build": "b"})
-    clocks = {name: each["clocks"] for name, each in PAGE["designs"]({"figures": figures}).items()}
+    assert results.stored_with(figures, "board:1", figures["board:1"]) == figures
+    figures = results.stored_with(figures, "board:1", figures["board:1"] | {"build": "b"})
+    clocks = {name: each["clocks"] for name, each in results.designs({"figures": figures}).items()}
     assert clocks == {"board": "90.0 (one seed)", "other": "150.0, 90.0, 120.0"}
 
 
 def test_the_peak_is_of_the_median_seed_and_a_board_runs_no_faster_than_its_clock():
-    designs = PAGE["designs"]({"figures": runs("unit", parts={}) | runs("board")})
+    designs = results.designs({"figures": runs("unit", parts={}) | runs("board")})
     assert (designs["unit"]["peak"], designs["board"]["peak"]) == (12.0, 10.0)
