@@ -70,6 +70,8 @@ def parse(text: str) -> Group:
         elif opens:
             stack[-1].groups.append(group := Group(name, ",".join(items(arguments))))
             stack.append(group)
+        elif name == "include_file":
+            raise InputError(f"includes {quote(arguments or '')}; paste that file in its place")
         else:
             stack[-1].attributes[name] = (quoted or word or arguments or "").strip()
     rest = text[place:].lstrip("; \t\n\\")

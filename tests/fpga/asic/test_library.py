@@ -78,6 +78,7 @@ def test_the_toy_is_read_however_it_was_saved(tmp_path, saved):
         (TOY[: len(TOY) // 2], "cut short"),
         (gzip.compress(TOY.encode())[:-30], "truncated"),
         (TOY.replace("cell(nand)", "cell nand"), "line 11: 'cell nand"),
+        (TOY.replace("cell(nand)", "include_file(more.lib); cell(nand)"), "includes 'more.lib'"),
         (TOY.replace('"150"', '"fast"'), "cell 'slow_xor': 'fast' should be numbers"),
         (TOY.replace('"150"', '"1, 2"'), "do not fit its indices"),
         (TOY.replace("!(A B)", "!(A B"), "no Boolean function"),
