@@ -55,8 +55,8 @@ def installed(request, wheel, tmp_path_factory):
     """A new environment's programs. The git URL gives the last commit, with no later changes."""
     folder = tmp_path_factory.mktemp(request.param)
     venv.create(folder, with_pip=True)
-    source = wheel.as_uri() if request.param == "wheel" else f"git+{ROOT.as_uri()}"
-    run(folder / "bin/pip", "install", "--no-compile", f"systolic-mxu @ {source}", folder=folder)
+    source = wheel if request.param == "wheel" else f"git+{ROOT.as_uri()}"
+    run(folder / "bin/pip", "install", "--no-compile", source, folder=folder)
     return folder / "bin"
 
 
