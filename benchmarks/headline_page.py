@@ -12,7 +12,7 @@ from headline_results import ROOT, Figure, designs, load
 from mxu.files import replacing
 
 PLOT = ROOT / "docs/images/peak.png"
-GENERATED = re.compile(r"(?s)(?<=<!-- make bench writes from here -->\n).*?(?=<!-- to here -->)")
+GENERATED = re.compile(r"(?s)(?<=<!-- make bench writes from here -->\n)(?:(?!<!--).)*")
 
 _AREA = "LUTs | Flip-flops | Multipliers | Block RAMs"
 _SENTENCES = {

@@ -12,7 +12,7 @@ from headline_results import FLAGSHIP, Figure
 import mxu
 from mxu import Config
 from mxu.spec.boards import PRESETS
-from mxu.tools.sweep.workloads import Product
+from mxu.tools.sweep.workloads import ProductPart
 from mxu_fpga.asic import flow
 from mxu_fpga.blocks import make_block
 from mxu_fpga.boards import board_named
@@ -53,7 +53,7 @@ def products() -> Figure:
     for preset in PRESETS:
         if preset.memory_bytes > boards.BYTES_PER_ELEMENT * SIDE**2:
             with mxu.open(f"model:{preset.name}") as device:
-                Product(SIDE, SIDE, SIDE).run(device)
+                ProductPart(SIDE, SIDE, SIDE).run(device)
                 gflops[preset.name] = 2 * SIDE**3 / device.stats.seconds / 1e9
     return {"side": SIDE, "gflops": gflops}
 
