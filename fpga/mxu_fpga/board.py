@@ -26,7 +26,6 @@ _DDR3_SIGNALS = {
 _OPTIONAL = {
     "sdram_clk_en": ("sdram", 0, "clk_en"),
     "sdram_cs": ("sdram", 0, "cs"),
-    "sdram_dqm": ("sdram", 0, "dqm"),
     "eth_rst": ("phy", 0, "rst"),
 }
 _LIGHTS = "alive", "busy", "passed", "failed", "verdict"
@@ -116,6 +115,8 @@ class Board:
             resources |= {f"eth_{name}": ("phy", 0, name) for name in _PHY_SIGNALS}
         if isinstance(memory, Part):
             resources |= {f"sdram_{name}": ("sdram", 0, name) for name in _SDRAM_SIGNALS}
+        if isinstance(memory, Part) and memory.has_masks:
+            resources["sdram_dqm"] = ("sdram", 0, "dqm")
         if isinstance(memory, Ddr3Part):
             resources |= {f"ddr3_{port}": ("ddr3", 0, name) for port, name in _DDR3_SIGNALS.items()}
         in_use = {resource[0] for resource in resources.values()}

@@ -29,7 +29,7 @@ def sdram(m: Module, system: System, top: Any) -> None:
         top.sdram_ba.eq(registered(m, "bank", system.bank, pad="output")),
         top.sdram_a.eq(registered(m, "address", system.address, pad="output")),
     ]
-    if "sdram_dqm" in top.signature.members:
+    if "dqm" in system.signature.members:
         m.d.comb += top.sdram_dqm.eq(registered(m, "dqm", system.dqm, pad="output", ones=True))
     for tied, level in ("sdram_clk_en", 1), ("sdram_cs", 0):
         if tied in top.signature.members:

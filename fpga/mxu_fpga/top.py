@@ -1,5 +1,7 @@
 """A system at the pins of an ECP5."""
 
+import re
+
 from amaranth import Cat, ClockDomain, Module, Signal, Value
 from amaranth.lib.wiring import In, Out, connect
 
@@ -15,7 +17,7 @@ from mxu_hw.system.system import System
 _INPUTS: tuple[str, ...]
 _INPUTS = "oscillator", "button", "rx", "pulled_up", "eth_rx_clk", "eth_rx_ctl", "eth_rx_data"
 _INPUTS += ("link_rx",)
-_MADE_WITH_THEIR_PADS = "sdram_dq", "ddr3_"
+_MADE_WITH_THEIR_PADS = re.compile(r"sdram_dq|ddr3_\w+")
 _RESET_CYCLES = 64
 
 
@@ -34,7 +36,7 @@ class Top(Block):
             {
                 port: (In if port in _INPUTS else Out)(len(pins.sites))
                 for port, pins in self._pins.items()
-                if not port.startswith(_MADE_WITH_THEIR_PADS)
+                if not _MADE_WITH_THEIR_PADS.fullmatch(port)
             }
         )
 

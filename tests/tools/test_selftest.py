@@ -117,6 +117,16 @@ def test_an_open_address_line_is_named(monkeypatch):
     assert verdicts("model")["memory"].detail.startswith("memory bytes 0x0 and 0x200000 are")
 
 
+def test_byte_masks_that_do_nothing_are_named(monkeypatch):
+    put = ModelTarget.write
+
+    def whole_beats(target, at, words):
+        put(target, at - at % 2, np.pad(words, (at % 2, (at + len(words)) % 2)))
+
+    monkeypatch.setattr(ModelTarget, "write", whole_beats)
+    assert "check the byte masks' pins" in verdicts("model")["memory"].detail
+
+
 def test_only_the_full_test_finds_one_bad_cell(monkeypatch):
     cell = 1_234_567
 

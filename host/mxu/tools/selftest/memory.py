@@ -1,4 +1,4 @@
-"""The memory's rung: data lines, address lines, and then cells. It overwrites what is there."""
+"""The memory's rung: data lines, byte masks, address lines and cells. It overwrites them."""
 
 import numpy as np
 
@@ -9,12 +9,14 @@ from mxu.tools.selftest.fault import Fault
 _WORD_BITS = 16
 _SAMPLES, _SAMPLE_WORDS = 4, 120
 _CHUNK_WORDS = 1 << 15
+_MASKED_WORDS = 16  # Two beats of the widest bus.
 
 
 def check_memory(target: Target, full: bool, pins: int = _WORD_BITS) -> str:
     """`pins` is the number of the chip's data lines."""
     words = target.memory.words
     _data_lines(target, pins)
+    _byte_masks(target)
     _address_lines(target, words)
     if full:
         starts, length = list(range(0, words, _CHUNK_WORDS)), _CHUNK_WORDS
@@ -32,7 +34,7 @@ def check_memory(target: Target, full: bool, pins: int = _WORD_BITS) -> str:
             for start, length in spans:
                 _compare(target, start, _noise(start, length) ^ np.uint16(inverted))
                 advance(2 * length)
-    return f"data and address lines, and {2 * tested:,} of {2 * words:,} bytes"
+    return f"data, mask and address lines, and {2 * tested:,} of {2 * words:,} bytes"
 
 
 def _data_lines(target: Target, pins: int) -> None:
@@ -51,6 +53,22 @@ def _data_lines(target: Target, pins: int) -> None:
         raise Fault(
             f"memory data bit {', '.join(lines)} is wrong",
             "check that pin's soldering, and its place in the board's description",
+        )
+
+
+def _byte_masks(target: Target) -> None:
+    """A write of one word must leave the rest of its beat alone."""
+    expected = _noise(0, _MASKED_WORDS)
+    target.write(0, expected)
+    for address in 0, _MASKED_WORDS - 1:
+        # A link fills a beat's unused bytes with what it wrote last, so that must be different.
+        target.write(_MASKED_WORDS, ~expected)
+        expected[address] ^= 0xFFFF
+        target.write(address, expected[address : address + 1])
+    if (target.read(0, _MASKED_WORDS) != expected).any():
+        raise Fault(
+            "a write of one word to memory also changes its neighbours",
+            "check the byte masks' pins (DQM or DM), and their place in the board's description",
         )
 
 
