@@ -23,6 +23,7 @@ from tests.evidence import (
     corners,
     driving,
     jobs,
+    modelled,
     test_control,
     test_corners,
     test_decoding,
@@ -31,6 +32,7 @@ from tests.evidence import (
     test_limits,
     test_ranges,
     test_rates,
+    test_stalls,
     test_waits,
 )
 from tests.hw import test_core, test_paired_array, test_sdram, test_utilization, test_widening
@@ -41,7 +43,7 @@ from tests.support.paths import HARNESSES
 
 _ONLY = {"config": SMALL, "arithmetic": SMALL.arithmetic}
 _MODULES = [test_core, test_corners, test_limits, test_control, test_rates, test_waits]
-_MODULES += [test_decoding, test_fetching, test_get, test_ranges, test_widening]
+_MODULES += [test_decoding, test_fetching, test_get, test_ranges, test_stalls, test_widening]
 _OF_THE_DEVICE = [
     test_rtl_device.test_every_kind_of_value_under_stalls,
     test_utilization.test_cycles_are_predicted_for_small_products,
@@ -63,7 +65,7 @@ class Overrun(AssertionError):
 
 def checks():
     """Of the small core: one for each case of each test that drives it through its device."""
-    helpers = [*map(inspect.getsource, [core_rig, corners, driving, jobs])]
+    helpers = [*map(inspect.getsource, [core_rig, corners, driving, jobs, modelled])]
     tests = [*_OF_THE_DEVICE, *(test for module in _MODULES for test in _tests_in(module))]
     tests = [test for test in tests if "rtl" in inspect.signature(test).parameters]
     first = functools.partial(core_rig.assert_random_programs, config=SMALL, seeds=range(4))

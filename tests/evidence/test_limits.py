@@ -5,7 +5,6 @@ import dataclasses
 import numpy as np
 import pytest
 
-import mxu
 from mxu.isa import (
     Address,
     Cause,
@@ -21,14 +20,12 @@ from mxu.isa import (
     assemble,
     bank,
 )
-from mxu.spec.config import bank_words
 from mxu.spec.isa.encoding import fields_of
 from mxu.spec.isa.regions import regions_of
 from mxu.spec.isa.sizes import ACCUMULATOR_SPACING
 from mxu.spec.isa.walk import walk
 from mxu.support.integers import ceil_div
 from mxu_sim.random_programs.dice import Dice
-from mxu_sim.random_programs.programs import random_memory
 from tests.evidence.driving import (
     EVERYTHING,
     PAGE_WORDS,
@@ -38,10 +35,9 @@ from tests.evidence.driving import (
     program,
     start,
 )
+from tests.evidence.modelled import BANK, FILL, assert_like_the_model
 from tests.support.core_rig import WINDOW, WORDS, run, target_of
 from tests.support.cores import SMALL
-
-BANK = bank_words(SMALL)
 
 
 def any_size(dice, bits):
@@ -151,25 +147,6 @@ def test_ranges_are_checked_exactly_for_operands_of_any_size(rtl):
     assert len(seen) == 5
 
 
-def assert_like_the_model(rtl, code, memory=WINDOW):
-    """Every word, and each counter that the model has exactly. The scratchpad is filled first."""
-    before = np.zeros(WORDS, np.uint16)
-    before[: 4 * BANK] = random_memory(np.random.default_rng(len(code)), 4 * BANK)
-    outcomes = []
-    with mxu.open("model", SMALL, memory=memory) as model:
-        for target in map(target_of, (rtl(SMALL, 0, memory), model)):
-            target.write(0, before)
-            *halt, counters = run(target, code, 4 * BANK, max_cycles=10**7)
-            outcomes += [(halt, counters, target.read(0, WORDS))]
-    (halt, counted, words), (expected_halt, predicted, expected) = outcomes
-    assert halt == expected_halt == [Cause.DONE, None]
-    np.testing.assert_array_equal(words, expected)
-    del predicted["cycles"]
-    assert predicted.items() <= counted.items()
-
-
-FILL = f"begin\nload scratchpad=0 memory=0 words={BANK}\n"
-FILL += "load scratchpad=bank1 memory=8200 words=16\n"
 LARGE = {
     "rows of a store": "store scratchpad=5 memory=9000 words=1 rows=65535",
     "planes of a load": "load scratchpad=bank2 memory=9 words=1 planes=65535",

@@ -6,6 +6,7 @@ from itertools import permutations
 import numpy as np
 import pytest
 
+import mxu
 from mxu.isa import assemble
 from mxu.runtime.target import Job
 from mxu.spec.isa.instructions import LOCAL_QUEUES, Queue
@@ -105,6 +106,21 @@ def test_a_wait_on_its_own_queue_is_not_held_by_the_jobs_after_the_named_one(rtl
         unhindered = cycles(distance, "")
         assert cycles(distance, f"wait_{queue}={distance}") == unhindered, distance
     assert cycles(distance, f"wait_{queue}=0") > unhindered
+
+
+@pytest.mark.parametrize("queue", [Queue.LOAD, Queue.MATRIX, Queue.STORE])
+def test_jobs_that_have_backed_up_start_as_far_apart_as_the_model_says(rtl, queue):
+    """Two short jobs wait, ready, behind a long one. The vector unit takes only one at a time."""
+    name = queue.name.lower()
+    short = BUSY[name][0].format(n=1)
+    code = assemble("\n".join(["begin", PIECEMEAL[name], short, short, "end"]))
+    gaps = []
+    with mxu.open("model", SMALL, memory=WINDOW) as model:
+        for target in map(target_of, (rtl(SMALL, 0, WINDOW), model)):
+            target.write(16384, np.frombuffer(code, "<u2"))
+            _, (first, _), (second, _) = target.execute(Job(16384, code, traced=True)).spans[queue]
+            gaps.append(second - first)
+    assert gaps[0] == gaps[1]
 
 
 @pytest.mark.parametrize("other", [Queue.MATRIX, Queue.VECTOR, Queue.LOAD])
