@@ -14,6 +14,7 @@ from mxu.spec.isa.registers import (
     Register,
     counter_address,
 )
+from mxu.spec.isa.sizes import QUEUE_DEPTH
 from mxu.spec.isa.walk import walk
 from mxu_sim.random_programs.expected import random_trial
 from mxu_sim.verilated.pipe import Trouble
@@ -132,6 +133,19 @@ def test_nothing_of_a_program_that_is_cut_short_reaches_the_next(rtl, how):
         else:
             target.stop()
         assert_trial(target, trials[n // 4], (how, n))
+
+
+@pytest.mark.parametrize("kind", ["load", "store"])
+def test_a_bus_error_is_blamed_on_its_transfer_from_every_place_in_a_full_queue(rtl, kind):
+    """A `matmul` holds it back until the sequencer has filled the queue and is offering more."""
+    target, (matmul, step) = target_of(rtl(SMALL, 0, WINDOW)), BUSY["matrix"]
+    target.make_trouble(Trouble(bad=range(2 * 8192, 2 * 8256)))
+    sound = f"{kind} scratchpad=0 memory=4096 words=1"
+    failing = f"{kind} scratchpad=0 memory=8192 words=64 wait_matrix=0"
+    for place in range(QUEUE_DEPTH):
+        before = ["begin", *[sound] * place, matmul.format(n=step)]
+        start(target, assemble("\n".join([*before, failing, *[sound] * QUEUE_DEPTH, "end"])))
+        assert finish(target) == (Cause.BUS_ERROR, len(before))
 
 
 @pytest.mark.parametrize("patience", [*(1 << n for n in range(10)), 200, 4097, 70_000])

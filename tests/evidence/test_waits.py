@@ -1,7 +1,7 @@
 """An instruction waits for the job that it names, and for no other."""
 
 from collections import Counter
-from itertools import permutations
+from itertools import permutations, product
 
 import numpy as np
 import pytest
@@ -50,17 +50,18 @@ def test_a_wait_holds_alike_from_every_place_in_a_full_queue(rtl, waiter, slow):
     assert 0 < gap < 8
 
 
+def job(queue, steps=0, **waits):
+    body, step = BUSY[queue.name.lower()]
+    waits = (f"wait_{name.lower()}={distance}" for name, distance in waits.items())
+    return assemble(" ".join([body.format(n=max(1, int(step * steps))), *waits]))
+
+
 @pytest.mark.parametrize("slow", LOCAL_QUEUES)
 @pytest.mark.parametrize("waiter", LOCAL_QUEUES)
 def test_only_the_ticket_that_a_wait_names_ends_it(rtl, waiter, slow):
     """A third queue holds up the job before the named one, so that both finish during the wait."""
     third = next(queue for queue in reversed(LOCAL_QUEUES) if queue not in (waiter, slow))
     target = target_of(rtl(SMALL, 0, WINDOW))
-
-    def job(queue, steps=0, **waits):
-        body, step = BUSY[queue.name.lower()]
-        waits = (f"wait_{name.lower()}={distance}" for name, distance in waits.items())
-        return assemble(" ".join([body.format(n=max(1, int(step * steps))), *waits]))
 
     begin, end = assemble("begin"), assemble("end")
     pair = job(third, 1) + job(slow, **{third.name: 0}) + job(slow, 1 / 8)
@@ -153,3 +154,18 @@ def test_a_ticket_expires_at_every_place_in_a_queue(rtl, waiter, other):
         target.write(16384, np.frombuffer(code, "<u2"))
         spans = target.execute(Job(16384, code, traced=True, max_cycles=10**5)).spans
         assert spans[waiter][-1][0] > spans[other][-1][1], place
+
+
+@pytest.mark.parametrize(("waiter", "slow"), list(permutations(LOCAL_QUEUES, 2)))
+def test_a_ticket_outlasts_one_lap_at_every_place_in_a_queue(rtl, waiter, slow):
+    """The job before the named one ends a lap of its queue, an odd or even time into the wait."""
+    third = next(queue for queue in reversed(LOCAL_QUEUES) if queue not in (waiter, slow))
+    target = target_of(rtl(SMALL, 0, WINDOW))
+    lap = job(slow) * (QUEUE_DEPTH - 1)
+    rest = job(slow, **{third.name: 0}) + job(slow, 1 / 8) + job(waiter, **{slow.name: 0})
+    for place, cycles in product(range(QUEUE_DEPTH), (256, 257)):
+        jobs = job(waiter) * place + lap + job(third, cycles / 256) + rest
+        code = assemble("begin") + jobs + assemble("end")
+        target.write(16384, np.frombuffer(code, "<u2"))
+        spans = target.execute(Job(16384, code, traced=True, max_cycles=10**5)).spans
+        assert spans[waiter][-1][0] > spans[slow][-1][1], (place, cycles)
