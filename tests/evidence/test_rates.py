@@ -1,11 +1,14 @@
 """The core's rates, as its counters and its trace report them."""
 
+from itertools import combinations, product
+
 import numpy as np
 import pytest
 
 from mxu import Memory
 from mxu.isa import assemble
 from mxu.runtime.target import Job
+from mxu.spec.config import BANKS
 from mxu.spec.isa.instructions import INSTRUCTION_BYTES, LOCAL_QUEUES
 from mxu.spec.isa.registers import (
     COUNTERS,
@@ -54,6 +57,11 @@ def test_short_rows_follow_each_other_with_no_gap(rtl, body, step, cycles):
     [
         ("stall_weights", "matmul y=bank2 a=0 w=bank1 m=1 k=4 n={n}", 0.4),
         ("stall_hazard", "matmul y=bank2 a=0 w=bank1 m=1 k={n} n=4", 0.5),
+        (
+            "stall_operands",
+            "matmul a=0 w=bank1 m={n} k=4 n=4 c_stride=8 start=initial finish=bf16",
+            0.5,
+        ),
         ("stall_empty", "loop count={n}\nnext", 1),
         ("stall_empty", 3 * f"{BUSY['matrix'][0].format(n=100)}\n" + "loop count={n}\nnext", 1),
         ("bank_conflicts", "vector y=bank2 a=0 b=2048 cols={n} operation=add", 0.4),
@@ -80,6 +88,40 @@ def test_a_counter_grows_with_its_cause(rtl, counter, body, share):
 def test_each_client_that_loses_a_bank_is_counted(rtl, body):
     shared, apart = (counted(rtl, body.format(at))["bank_conflicts"] for at in (4096, "bank3"))
     assert shared > apart == 0
+
+
+# For each client of the scratchpad, a job in which it uses the bank `at`. A `matmul` has to read a
+# `spare` bank as well.
+READERS = {
+    "w": "matmul a={spare} w={at} m=16 k=32 n=4 finish=accumulator",
+    "a": "matmul a={at} w={spare} m=16 k=32 n=4 finish=accumulator",
+    "store": "store scratchpad={at} memory=4096 words=512",
+    "vector b": "vector y=4096 a_spread=immediate b={at} cols=256 operation=add",
+    "vector a": "vector y=4096 a={at} cols=256 operation=copy",
+}
+WRITERS = {
+    "load": "load scratchpad={at} memory=4096 words=512",
+    "y": "matmul y={at} a=4096 w=bank1+4096 m=128 k=4 n=4 finish=bf16",
+    "vector y": "vector y={at} a_spread=immediate cols=256 operation=copy",
+}
+IN_ONE_JOB = {
+    ("w", "a"): "matmul w={} a={} m=16 k=32 n=4 finish=accumulator",
+    ("vector b", "vector a"): "vector y=4096 b={} a={} cols=256 operation=add",
+}
+PAIRS = [*combinations(READERS, 2), *combinations(WRITERS, 2)]
+
+
+@pytest.mark.parametrize("pair", PAIRS, ids=" and ".join)
+def test_two_clients_conflict_in_every_bank_that_they_share_and_in_no_other(rtl, pair):
+    for banks in product(range(BANKS), repeat=2):
+        spare = f"bank{min(set(range(BANKS)) - set(banks))}"
+        places = f"bank{banks[0]}", f"bank{banks[1]}+2048"
+        if pair in IN_ONE_JOB:
+            body = IN_ONE_JOB[pair].format(*places)
+        else:
+            jobs = zip(map((READERS | WRITERS).get, pair), places, strict=True)
+            body = "\n".join(job.format(at=at, spare=spare) for job, at in jobs)
+        assert bool(counted(rtl, body)["bank_conflicts"]) == (banks[0] == banks[1]), banks
 
 
 @pytest.mark.parametrize("m", [4, 7, ACCUMULATOR_SPACING - 1, ACCUMULATOR_SPACING])
