@@ -14,7 +14,7 @@ from tests.support.paths import ROOT
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 NEEDS_A_BOARD_OR_A_ROUTE = re.compile(r"\b(bitstream|program|pnr|bench|serial)\b")
-SETS_UP_OR_CHECKS = re.compile(r"make (help|setup|frameworks|test|test-long|lint|formal)\b")
+SETS_UP_OR_CHECKS = re.compile(r"make (help|setup|frameworks|test|test-long|lint|formal|docs)\b")
 
 
 @pytest.fixture(autouse=True)
