@@ -152,13 +152,13 @@ def prepare(board: Board, identity: str, folder: Path, family: Family = ECP5) ->
     derived = [clock.megahertz for clock in board.clocks() if clock.name != ETHERNET]
     check_clocks(pack(folder, _chip(board), board.constraints()), derived)
     packed = read_packed(folder)
-    check_pins(board, packed["ports"])
+    _check_pins(board, packed["ports"])
     check_crossings(packed["cells"])
     marker.write_text(identity)
     return packed
 
 
-def check_pins(board: Board, ports: Collection[str]) -> None:
+def _check_pins(board: Board, ports: Collection[str]) -> None:
     """nextpnr passes over the constraint of a port that the netlist lacks, and its pin floats."""
     if missing := [port for port in board.pins() if port not in ports]:
         raise ToolError(f"the {board.name}'s netlist has no port for the pins {', '.join(missing)}")

@@ -9,11 +9,10 @@ from amaranth.lib.wiring import In
 from amaranth.sim import Simulator
 from amaranth_boards.ecpix5 import ECPIX585Platform
 
-from mxu import ConfigError, ToolError
+from mxu import ConfigError
 from mxu.spec.boards import PRESETS
 from mxu.support.steps import require_each
 from mxu_fpga import pads
-from mxu_fpga.bitstream import check_pins
 from mxu_fpga.boards import all_boards, board_named
 from mxu_fpga.primitives import dividers
 from mxu_fpga.top import Top
@@ -37,12 +36,6 @@ def test_each_pin_but_a_memorys_data_is_a_port_of_the_top_level(name):
     board = board_named(name)
     others = set(board.pins()) - set(Top(board, "").signature.members)
     assert {port for port in others if not port.startswith("ddr3_")} <= {"sdram_dq"}
-
-
-def test_a_netlist_that_lacks_a_pin_is_refused():
-    check_pins(TINY, set(TINY.pins()))
-    with pytest.raises(ToolError, match=r"no port for the pins sdram_dqm$"):
-        check_pins(TINY, set(TINY.pins()) - {"sdram_dqm"})
 
 
 @pytest.mark.parametrize("name", all_boards())

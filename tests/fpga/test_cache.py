@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from mxu import Config
+from mxu import Config, ToolError
 from mxu_fpga import bitstream, flow, netlist, yowasp
 from mxu_fpga.families import ECP5
 from mxu_fpga.routing import PACKED
@@ -16,7 +16,12 @@ from tests.support.board_rig import TINY
 
 SETTINGS = dict.fromkeys(["seed", "target_freq", "placer", "router"])
 WIRE = {"type": "TRELLIS_FF", "attributes": {}, "connections": {}, "port_directions": {}}
-MODULE = {"settings": SETTINGS, "cells": {"register": WIRE}, "netnames": {}}
+MODULE = {
+    "ports": dict.fromkeys(TINY.pins()),
+    "settings": SETTINGS,
+    "cells": {"register": WIRE},
+    "netnames": {},
+}
 CELLS = "module cells;\nendmodule\n"
 
 
@@ -69,6 +74,14 @@ def test_a_damaged_netlist_is_made_again(runs, tmp_path, use, name, left):
     else:
         file.write_bytes(file.read_bytes()[:left])
     assert use(tmp_path / "build") == first and len(runs) == 2
+
+
+def test_a_netlist_that_lacks_a_pin_is_not_kept(runs, tmp_path, monkeypatch):
+    monkeypatch.delitem(MODULE["ports"], "sdram_dqm")
+    for _ in range(2):
+        with pytest.raises(ToolError, match=r"no port for the pins sdram_dqm$"):
+            prepare(tmp_path / "build")
+    assert len(runs) == 2
 
 
 def test_the_tools_are_given_a_cache_that_they_can_write(tmp_path, monkeypatch):
