@@ -46,7 +46,8 @@ FIGURES = [
 
 def unit(name: str, seed: int, stored: Figure) -> Figure:
     config = UNITS[name]
-    build = digest([flow.recipe(Harness(make_block("mxu", config)[0]), ECP5), routing.method()])
+    top = Harness(make_block("mxu", config)[0])
+    build = digest([flow.harnessed_recipe(top, ECP5), routing.method()])
     if stored.get("build") == build:
         return stored
     folder = BUILD / f"{name}-{seed}"

@@ -18,6 +18,11 @@ from mxu_hw.block import Block
 from mxu_hw.verilog import to_verilog
 
 CHIP = Chip(ECP5.device, "CABGA381", speed=6)
+# Our router takes only the pads that have a site. It may leave nextpnr no way to the others.
+_HARNESS_PINS = """LOCATE COMP "clk" SITE "G2";
+LOCATE COMP "serial_in" SITE "M1";
+LOCATE COMP "serial_out" SITE "L4";
+"""
 
 
 @dataclass(frozen=True)
@@ -78,17 +83,22 @@ def pnr(
         if mapped.exceeded:
             lacking = " and ".join(mapped.exceeded).replace("_", "-")
             raise InputError(f"{config} does not fit: the {ECP5.device} has too few {lacking}")
-        pack(shared, CHIP)
+        pack(shared, CHIP, _HARNESS_PINS)
         (shared / NETLIST).unlink()
 
     # Every seed starts from the same packed netlist.
-    packed = read_packed(cached("packed", recipe(top, family), prepare))
+    packed = read_packed(cached("packed", harnessed_recipe(top, family), prepare))
     parts = placed_area(packed["cells"])
     with locked(folder):
         folder.mkdir(exist_ok=True)
         timings, _ = place_and_route(packed, folder, CHIP, [Clock(CORE, target_mhz)], seed=seed)
     harness = parts.pop(HARNESS)
     return Report(config, block, family, pes, _in_order(parts), folder, timings[CORE], harness)
+
+
+def harnessed_recipe(top: Harness, family: Family) -> str:
+    """`recipe`, and the pins of the harness."""
+    return digest([recipe(top, family), _HARNESS_PINS])
 
 
 def recipe(top: Block, family: Family) -> str:

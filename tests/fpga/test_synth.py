@@ -68,6 +68,9 @@ def test_pnr_meets_its_target_and_accounts_for_every_cell(cli, tmp_path):
     used = json.loads((folder / "timing.json").read_text())["utilization"]
     assert luts("  total") + luts("not in the total") == used["TRELLIS_COMB"]["used"]
 
+    # Our router took the nets of the serial pads. On a full chip, nextpnr can find them no way.
+    assert "Routing 1 arcs" in (folder / "nextpnr-ecp5.log").read_text()
+
 
 @pytest.mark.long
 def test_inferred_cells_route_too(cli):
