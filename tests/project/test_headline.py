@@ -22,6 +22,10 @@ def test_the_readme_has_no_other_figure_of_speed_or_energy():
     assert not re.findall(r"[\d.]+ ?(?:GFLOP|MHz|pJ|tokens a second|LUTs|times as|%(?!\}))", rest)
 
 
+def test_the_16_by_16_unit_reaches_80_gflops():
+    assert results.designs(results.load())["fused"]["peak"] >= 80
+
+
 def runs(name, **more):
     figure = {"build": "a", "config": {"rows": 10, "cols": 5}, "target_mhz": 100, **more}
     return {f"{name}:{n}": figure | {"fmax_mhz": f} for n, f in enumerate((150, 90, 120))}
