@@ -27,7 +27,10 @@ _FOR_POWER = "a", "w", "zeros", "energy_table"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_config(parser)
     parser.add_argument(
-        "--block", choices=[*BLOCKS, _ARRAY], default="mxu", help="what to build (mxu)"
+        "--block",
+        choices=[*BLOCKS, _ARRAY],
+        default="mxu",
+        help="what to build; array is only for --family asic (mxu)",
     )
     parser.add_argument(
         "--family",

@@ -46,7 +46,8 @@ def read(path: Path) -> Saved:
     recognised = is_stored(path)
     with naming(path, "read"):
         if not recognised:
-            raise InputError("is not a compiled mxu model; for ONNX, use mxu.load_onnx")
+            advice = "for ONNX, use `mxu compile` or mxu.load_onnx"
+            raise InputError(f"is not a compiled mxu model; {advice}")
         with parsing("a compiled model's"), safe_open(path, framework="numpy") as file:
             metadata = file.metadata() or {}
             version = _version(metadata)
