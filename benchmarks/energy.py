@@ -1,4 +1,4 @@
-"""The modelled energy of whole networks, for a chip with one core and DDR3.
+"""The modelled energy of whole networks, for a chip with the ECPIX-5 85F's core and DDR3.
 
 usage: python benchmarks/energy.py [--energy-table FILE] [--plot FILE]
 """
@@ -18,8 +18,7 @@ from tests.support.language import SMOL, TEXT
 from tests.support.minilm import minilm_model_and_inputs
 from tests.support.resnet import logits_on, resnet_and_input
 
-DEVICE = "model:ecpix5-85f"  # For its memory and its clock.
-CONFIG = mxu.Config(16, 11, accumulator_depth=3072, lanes=4, bus_bits=64, scratchpad_kib=128)
+DEVICE = "model:ecpix5-85f"
 CONTEXT = 128
 SHOWN = [kind for kind in KINDS if kind != "link"]  # A first call also sends the weights.
 
@@ -53,7 +52,7 @@ NETWORKS = {
 
 def report_of(network):
     reports = []
-    with mxu.open(DEVICE, CONFIG) as device:
+    with mxu.open(DEVICE) as device:
         network(device, reports.append)
     (report,) = reports
     return report
