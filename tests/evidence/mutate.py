@@ -191,7 +191,7 @@ def main():
     parser.add_argument("--blocks", nargs="+", default=[], help="only these blocks of that part")
     parser.add_argument("--count", type=int, help="mutants in each part")
     parser.add_argument("--quick", action="store_true", help="try only the likeliest tests")
-    parser.add_argument("--seed", type=int, default=2)
+    parser.add_argument("--seed", type=int, default=2612)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--report", type=Path, default=Path("build/mutants.txt"))
     options = parser.parse_args()
