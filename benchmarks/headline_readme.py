@@ -12,11 +12,13 @@ _BOARDS = {
     "ulx3s-12f": "ULX3S 12F",
     "colorlight-5a-75b": "Colorlight 5A-75B",
 }
+_PROCESSES = {"sky130_fd_sc_hd__tt_025C_1v80": "SkyWater 130 nm"}
 
 
 def table(results: dict[str, Any]) -> str:
     routed, figures = designs(results), results["figures"]
     unit, tokens, pod, chip = routed["fused"], figures["tokens"], figures["pod"], figures["chip"]
+    process = _PROCESSES.get(chip["library"], f"`{chip['library']}`")
     lines = [
         "| Board | Array | Peak GFLOP/s, routed | 1024×1024×1024, GFLOP/s | ResNet-18, an image "
         "| MiniLM, 128 tokens |",
@@ -32,7 +34,7 @@ def table(results: dict[str, Any]) -> str:
         f"{unit['area']['luts']:,} LUTs | routed, {_seeds(unit)} |",
         f"| {_times([pod['side']] * 3)} on a {_times(pod['shape'])} pod of {_times(pod['array'])} "
         f"cores | {pod['speedup']:.1f} times as fast as on one | modelled |",
-        f"| A {_times(chip['array'])} array in `{chip['library']}` cells, before layout "
+        f"| A {_times(chip['array'])} array in {process} cells, before layout "
         f"| {chip['picojoules']:.1f} pJ a multiply-accumulate | simulated |",
     ]
     return "\n".join(lines) + "\n"
