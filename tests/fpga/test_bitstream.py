@@ -83,16 +83,16 @@ def check_build(board, report, path):
     assert others == {clock.name: clock.megahertz for clock in board.clocks()[1:]}
     assert board.platform.device.encode() in path.read_bytes()[:100]
 
-    # What no simulation shows: nextpnr put the SDRAM's registers in the pads, on the right edge.
+    # What no simulation shows: the SDRAM and links have registers in the pads, on the right edge.
     settings = (path.parent / "routed.config").read_text()
     pins = {port: len(pins.sites) for port, pins in board.pins().items()}
     registered = "ras", "cas", "we", "ba", "a", "dqm", "dq"
-    outputs = sum(pins.get(f"sdram_{port}", 0) for port in registered)
+    outputs = sum(pins.get(f"sdram_{port}", 0) for port in registered) + pins.get("link_tx", 0)
     assert len(re.findall(r"OUTREG\.OUTREGMODE FF", settings)) == outputs
-    inputs = pins.get("sdram_dq", 0)
-    assert len(re.findall(r"FF\.INREGMODE FF", settings)) == inputs
+    data = pins.get("sdram_dq", 0)
+    assert len(re.findall(r"FF\.INREGMODE FF", settings)) == data + pins.get("link_rx", 0)
     falling_edge = report["clock_mhz"] <= 80  # From the table in docs/internals/sdram.md.
-    assert len(re.findall(r"CLKIMUX INV", settings)) == inputs * falling_edge
+    assert len(re.findall(r"CLKIMUX INV", settings)) == data * falling_edge
 
     # A pad that the design does not read is still pulled up.
     pulled_up = [port.sites for port in board.pins().values() if "UP" in port.attributes.values()]
