@@ -21,24 +21,30 @@ _STAND_INS = """
 (* blackbox *) module clock_gate(input i0, input i1, output o); endmodule
 (* blackbox *) module full_adder(input i0, input i1, input i2, output o, output o1); endmodule
 """
-# A full adder with a constant input is left to ABC, which makes less of it.
 _FULL_ADDERS = """
 module \\$fa (A, B, C, X, Y);
   parameter WIDTH = 1;
-  parameter _TECHMAP_CONSTMSK_A_ = 0, _TECHMAP_CONSTMSK_B_ = 0, _TECHMAP_CONSTMSK_C_ = 0;
-  localparam [WIDTH-1:0] TIED = _TECHMAP_CONSTMSK_A_ | _TECHMAP_CONSTMSK_B_ | _TECHMAP_CONSTMSK_C_;
   input [WIDTH-1:0] A, B, C;
   output [WIDTH-1:0] X, Y;
   genvar n;
   for (n = 0; n < WIDTH; n = n + 1)
-    if (TIED[n]) assign {X[n], Y[n]} = {A[n] & B[n] | (A[n] ^ B[n]) & C[n], A[n] ^ B[n] ^ C[n]};
-    else full_adder adder(.i0(A[n]), .i1(B[n]), .i2(C[n]), .o(Y[n]), .o1(X[n]));
+    full_adder adder(.i0(A[n]), .i1(B[n]), .i2(C[n]), .o(Y[n]), .o1(X[n]));
 endmodule
 
 module mxu_full_adder(input x, y, z, output total, carry);
   full_adder adder(.i0(x), .i1(y), .i2(z), .o(total), .o1(carry));
 endmodule
 """
+# A full adder with a constant input is left to ABC, which makes less of it.
+_TIED_ADDERS = """
+module full_adder(input i0, i1, i2, output o, o1);
+  parameter _TECHMAP_CONSTMSK_i0_ = 0, _TECHMAP_CONSTMSK_i1_ = 0, _TECHMAP_CONSTMSK_i2_ = 0;
+  wire _TECHMAP_FAIL_ = !(_TECHMAP_CONSTMSK_i0_ || _TECHMAP_CONSTMSK_i1_ || _TECHMAP_CONSTMSK_i2_);
+  assign {o1, o} = {i0 & i1 | (i0 ^ i1) & i2, i0 ^ i1 ^ i2};
+endmodule
+"""
+_ADDER_LEVELS = 7
+"""Of the deepest tree of full adders, a 24-bit multiplier's. A constant can pass down each."""
 
 
 def script(verilog: str, top: str, choice: Choice, *, gate_clocks: bool) -> list[str]:
@@ -46,6 +52,8 @@ def script(verilog: str, top: str, choice: Choice, *, gate_clocks: bool) -> list
     tidy = "opt -nosdff"  # A reset stays in the logic, where an enable can take account of it.
     no_initial_values = "setattr -unset init w:*"
     adders = ["maccmap", "opt_expr -fine", "opt_clean", "techmap -map adders.v"]
+    to_gates = ["techmap", f"{tidy} -fast"]
+    untied = ["techmap -map tied_adders.v", *to_gates] * _ADDER_LEVELS
     gating = f"clockgate -pos clock_gate i0:i1:o -min_net_size {FEWEST_GATED}"
     return [
         'logger -werror "Driver-driver conflict"',
@@ -58,7 +66,9 @@ def script(verilog: str, top: str, choice: Choice, *, gate_clocks: bool) -> list
         "opt_clean -purge",
         *(tidy, "wreduce", "alumacc", "memory -nordff", no_initial_values, f"{tidy} -full"),
         *(adders if choice.full_adder else []),
-        *("techmap", f"{tidy} -fast", "setundef -zero -undriven"),
+        *to_gates,
+        *(untied if choice.full_adder else []),
+        "setundef -zero -undriven",
         *([gating] if gate_clocks else []),
         "dfflegalize -cell $_DFF_P_ x",
         f"abc -genlib gates.genlib -script {_ABC}",
@@ -74,6 +84,7 @@ def mapped(verilog: str, top: str, choice: Choice, *, gate_clocks: bool) -> dict
         "design.v": verilog,
         "stand_ins.v": _STAND_INS,
         "adders.v": _FULL_ADDERS,
+        "tied_adders.v": _TIED_ADDERS,
         "gates.genlib": choice.genlib(),
     }
     commands = "\n".join(script(verilog, top, choice, gate_clocks=gate_clocks))

@@ -13,6 +13,7 @@ from mxu import Config, ToolError
 from mxu.runtime.actions import unit_actions
 from mxu.spec.operands import prepare
 from mxu_fpga.asic import flow
+from mxu_fpga.asic.netlist import ONE
 from tests.support.cells import OSU, TOY, needs_opensta, needs_osu
 from tests.support.commands import command
 
@@ -50,6 +51,12 @@ def test_a_pes_period_is_what_opensta_finds(flags):
     slack = float(re.search(r"(-?[\d.]+) +slack", log.stdout)[1])
     assert abs(slack) < 0.02 * report["period_ns"]
     assert report["area_per_pe"] == report["total"]["area"] > 0
+
+
+def test_no_full_adder_of_a_pe_has_a_constant_input():
+    pe = flow.synthesize(flow.make_block("pe", Config()), flow.Process.read([OSU]))
+    (adders,) = (group for group in pe.netlist.groups if group.cell.name == "FAX1")
+    assert all((adders.pins[pin] > ONE).all() for pin in adders.cell.inputs)
 
 
 def test_the_users_operands_go_through_the_gates(unit):
