@@ -11,13 +11,13 @@ import pytest
 from mxu.spec.sdram import SDRAM_32MB
 from mxu_hw.array.pairs import PairedArray
 from mxu_hw.core.axi import AxiCore
-from mxu_hw.memory.sdram import Sdram
+from mxu_hw.memory.controllers import sdram_controller
 from tests.evidence import suite
 from tests.support import array_rig, link_rig, memory_rig
 from tests.support.cores import SMALL
 
 _LINK_BUS_BITS = 64
-_CONTROLLER = Sdram(SDRAM_32MB, 100e6, 32)
+_CONTROLLER = sdram_controller(SDRAM_32MB, 100e6, 32)
 
 
 @dataclass(frozen=True)

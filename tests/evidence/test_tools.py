@@ -5,8 +5,10 @@ import subprocess
 import pytest
 
 from mxu import Config
+from mxu.spec.sdram import SDRAM_32MB
 from mxu_hw.array.arrays import make_array
 from mxu_hw.core.axi import AxiCore
+from mxu_hw.memory.controllers import sdram_controller
 from mxu_sim.tools import toolchain
 from mxu_sim.tools.verilator import verilog_of
 from tests.evidence import equivalence
@@ -17,6 +19,7 @@ from tests.evidence.gates import Field
 from tests.evidence.mutants import SELECT, Mutant, Netlist
 from tests.evidence.mutate import summary
 from tests.evidence.parts import PARTS
+from tests.support import memory_rig
 from tests.support.cores import SMALL
 
 # Only an invariant shows that `never` is 0: `twin` is always the opposite of `early`.
@@ -71,6 +74,13 @@ def test_equivalent_mutants_count_for_nothing(caught, survived, enough):
 def test_each_test_for_mutants_has_a_name_of_its_own(part):
     names = [check.name for check in PARTS[part].checks()]
     assert len(set(names)) == len(names) > (50 if part == "core" else 5)
+
+
+def test_the_sdrams_tests_are_of_the_controller_that_gets_mutants():
+    program = memory_rig.program_of(sdram_controller(SDRAM_32MB, 100e6, 32))
+    with PARTS["sdram"].rig(program) as rig:
+        rig.memory(core_reads=1)
+        assert rig.cycles
 
 
 def test_every_bin_watches_ports_that_exist(tmp_path):
