@@ -22,7 +22,7 @@ IDENTITY = Identity(
 BAD_REGISTER, BAD_BEAT = 0xBAC, 0x180000
 """The harness answers these addresses with SLVERR."""
 
-_REQUEST = struct.Struct("<Q4I")
+_REQUEST = struct.Struct("<Q5I4x")
 _REPLY = struct.Struct("<QQII")
 
 
@@ -95,6 +95,10 @@ class SimulatedBoard:
     def stall_buses(self, seconds):
         self._exchange(0, stall=self._cycles(seconds))
 
+    def send_break(self, seconds):
+        """Holds the board's input low for this long."""
+        self._exchange(self._cycles(seconds), low=self._cycles(seconds))
+
     def listen(self, seconds):
         """All that arrives in this time."""
         data, end = b"", self.now() + seconds
@@ -121,8 +125,9 @@ class SimulatedBoard:
                 spoiled.append(byte ^ self._dice.randrange(1, 256))
         return bytes(spoiled)
 
-    def _exchange(self, cycles, *, reset=False, stall=0):
-        request = _REQUEST.pack(cycles, len(self._unsent), self.status, reset, stall) + self._unsent
+    def _exchange(self, cycles, *, reset=False, stall=0, low=0):
+        request = _REQUEST.pack(cycles, len(self._unsent), self.status, reset, stall, low)
+        request += self._unsent
         self._unsent = b""
         self._cycle, self.beats_written, size, writes = self._harness.ask(request, _REPLY)
         data = self._harness.read(size)

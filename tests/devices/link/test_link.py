@@ -134,6 +134,13 @@ def test_latency_is_paid_once_in_a_transfer(switch_on):
     assert max(round_trip(switch_on(latency=0.016), size)) < size / (0.93 * LINE_RATE) + 0.018
 
 
+def test_waiting_replies_leave_at_the_baud_rate(board):
+    SerialConnection(board)
+    board.send(frame(Request(Command.READ_MEMORY, MOST_DATA)) * 40)
+    board.listen(0.0025)
+    assert len(board.listen(0.02)) == pytest.approx(0.02 * LINE_RATE, rel=0.001)
+
+
 @long
 def test_a_clean_line_is_nine_tenths_payload(switch_on):
     assert max(round_trip(switch_on(latency=0.016), MEGABYTE)) <= MEGABYTE / (0.9 * LINE_RATE)
@@ -219,6 +226,20 @@ def test_the_board_recovers_from_garbage(board):
     board.send(noise(3000) + b"\x01" * 3000 + bytes(20) + b"\xff" * 600)
     assert SerialConnection(board).identity == IDENTITY
     assert (board.beats_written, board.register_writes) == (0, [])
+
+
+def test_a_break_costs_no_frame(board):
+    SerialConnection(board)
+    board.send_break(0.001)
+    board.listen(0.0001)
+    assert [reply.outcome for reply in replies(board, frame(start(0)))] == [ReplyCode.DONE]
+
+
+def test_a_frame_of_254_bytes_is_answered(board):
+    SerialConnection(board)
+    longest = frame(Request(Command.WRITE_MEMORY, data=noise(242)))
+    assert len(cobs.decode(longest.strip(b"\0"))) == 254
+    assert len(replies(board, longest)) == 1
 
 
 def test_no_damaged_frame_is_acted_on(board):

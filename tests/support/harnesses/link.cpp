@@ -24,7 +24,7 @@ constexpr uint64_t kPollCycles = CLOCK_HZ / 1000;  // USB hands over bytes once 
 
 struct Request {
   uint64_t wait_cycles;
-  uint32_t bytes, status, reset, stall_cycles;
+  uint32_t bytes, status, reset, stall_cycles, break_cycles;
 };
 
 struct Reply {
@@ -142,14 +142,14 @@ int main(int, char** arguments) {
   mxu::UartSender sender(CLOCK_HZ, baud);
   mxu::UartReceiver receiver(CLOCK_HZ, baud);
   std::deque<std::pair<uint64_t, uint8_t>> held;  // Each byte, and when the host can have it.
-  uint64_t cycle = 0, active = 0, stalled_until = 0, beats_written = 0;
+  uint64_t cycle = 0, active = 0, stalled_until = 0, low_until = 0, beats_written = 0;
 
   const auto set_clock = [&](int level) {
     top.clk = level;
     top.eval();
   };
   const auto tick = [&] {
-    top.rx = sender.clock();
+    top.rx = sender.clock() && cycle >= low_until;
     memory.drive(cycle < stalled_until);
     registers.drive(cycle < stalled_until);
     set_clock(0);
@@ -166,6 +166,7 @@ int main(int, char** arguments) {
     for (uint32_t n = 0; n < request.bytes; n++) sender.push(std::getchar());
     top.status = request.status;
     if (request.stall_cycles) stalled_until = cycle + request.stall_cycles;
+    if (request.break_cycles) active = low_until = cycle + request.break_cycles;
     if (request.reset) {
       top.rx = top.rst = 1;
       set_clock(0);
