@@ -1,7 +1,8 @@
 """The headline figures that are simulated or modelled, and so need no routing."""
 
 import resource
-import time
+import subprocess
+import sys
 from dataclasses import asdict
 from pathlib import Path
 
@@ -14,9 +15,7 @@ from mxu import Config
 from mxu.spec.boards import PRESETS
 from mxu.tools.sweep.workloads import ProductPart
 from mxu_fpga.asic import flow
-from mxu_fpga.blocks import make_block
 from mxu_fpga.boards import board_named
-from mxu_hw.verilog import to_verilog
 
 SIMULATED, SIDE = "ulx3s-85f", 1024
 LARGEST = Config(128, 128)
@@ -37,13 +36,17 @@ def sustained() -> Figure:
 
 
 def verilog() -> Figure:
-    started = time.process_time()
-    to_verilog(make_block("mxu", LARGEST)[0])
-    own, tools = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    """In a process of its own, which has not loaded what the other figures need."""
+    program = (
+        "from mxu import Config; from mxu_fpga.blocks import make_block; "
+        f"from mxu_hw.verilog import to_verilog; to_verilog(make_block('mxu', {LARGEST!r})[0])"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=3600)
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
     return {
         "config": asdict(LARGEST),
-        "cpu_seconds": time.process_time() - started + tools.ru_utime + tools.ru_stime,
-        "mebibytes": (own.ru_maxrss + tools.ru_maxrss) / 1024,
+        "cpu_seconds": used.ru_utime + used.ru_stime,
+        "mebibytes": used.ru_maxrss / 1024,
     }
 
 
