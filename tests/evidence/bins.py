@@ -9,6 +9,8 @@ from mxu_hw.unit.ports import Activity
 
 _AT_THE_GATE = {name: f"activity[{field.offset}]" for name, field in Activity.as_shape()}
 _QUEUES = [queue.name.lower() for queue in LOCAL_QUEUES]
+# The measured core has none. tests/sim/test_pod.py brings these about.
+_NEED_LINKS = Cause.LINK_DOWN, Cause.MISMATCH, Cause.NEIGHBOUR_HALTED
 
 
 def _buffer(kind):
@@ -48,7 +50,9 @@ _BINS = {
         **{f"matmul_waits_for_{name}": f"matrix_waits[{n}]" for n, name in enumerate(_QUEUES)},
     },
     "mxu_registers": {
-        f"halt_{cause.name.lower()}": f"halted && cause == {cause:d}" for cause in Cause if cause
+        f"halt_{cause.name.lower()}": f"halted && cause == {cause:d}"
+        for cause in Cause
+        if cause and cause not in _NEED_LINKS
     },
 }
 # And what must be under way as a reset comes.
